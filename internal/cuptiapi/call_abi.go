@@ -1,0 +1,169 @@
+//go:build linux && amd64
+
+package cuptiapi
+
+import (
+	"fmt"
+	"reflect"
+	"runtime"
+	"structs"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/dl"
+)
+
+// header begins every parameter struct.
+type header struct {
+	_          structs.HostLayout
+	structSize uintptr
+	pPriv      uintptr
+}
+
+func (h *header) head() *header { return h }
+
+//go:uintptrescapes
+func (l *Library) call(name string, args ...uintptr) error {
+	result, _, _ := purego.SyscallN(l.symbols[name], args...)
+	code := int(int32(result))
+	if code == 0 {
+		return nil
+	}
+	var status *byte
+	purego.SyscallN(l.symbols["cuptiGetResultString"], uintptr(code), uintptr(unsafe.Pointer(&status)))
+	return explain(&driver.Error{Call: name, Code: code, Status: dl.GoString(status)})
+}
+
+// structSize is where a struct's last field ends. CUPTI refuses the padded size.
+func structSize(t reflect.Type) uintptr {
+	last := t.Field(t.NumField() - 1)
+	return last.Offset + last.Type.Size()
+}
+
+// invoke calls a function that takes one parameter struct.
+func invoke[T any, P interface {
+	*T
+	head() *header
+}](l *Library, name string, params P) error {
+	params.head().structSize = structSize(reflect.TypeFor[T]())
+	return l.call(name, uintptr(unsafe.Pointer(params)))
+}
+
+// cStrings is an array of C strings that stays put until free.
+type cStrings struct {
+	pointers []*byte
+	pinner   runtime.Pinner
+}
+
+func newCStrings(names ...string) *cStrings {
+	c := &cStrings{pointers: make([]*byte, len(names)+1)}
+	for i, name := range names {
+		c.pointers[i] = dl.CString(name)
+		c.pinner.Pin(c.pointers[i])
+	}
+	c.pinner.Pin(&c.pointers[0])
+	return c
+}
+
+func (c *cStrings) array() **byte { return &c.pointers[0] }
+func (c *cStrings) count() int    { return len(c.pointers) - 1 }
+func (c *cStrings) free()         { c.pinner.Unpin() }
+
+func goStrings(array **byte, count int) []string {
+	names := make([]string, count)
+	for i, p := range unsafe.Slice(array, count) {
+		names[i] = dl.GoString(p)
+	}
+	return names
+}
+
+// mapImage returns memory outside Go's heap, since CUPTI keeps the address of
+// an image between calls.
+func mapImage(size int) ([]byte, error) {
+	image, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err != nil {
+		return nil, fmt.Errorf("allocating a CUPTI image of %d bytes: %w", size, err)
+	}
+	return image, nil
+}
+
+func unmapImage(image []byte) {
+	if image != nil {
+		_ = unix.Munmap(image) // fails only for memory that Mmap did not return
+	}
+}
+
+// Version returns CUPTI's API version.
+func (l *Library) Version() (int, error) {
+	var version uint32
+	err := l.call("cuptiGetVersion", uintptr(unsafe.Pointer(&version)))
+	return int(version), err
+}
+
+// Timestamp reads CUPTI's clock, in nanoseconds.
+func (l *Library) Timestamp() (uint64, error) {
+	var now uint64
+	err := l.call("cuptiGetTimestamp", uintptr(unsafe.Pointer(&now)))
+	return now, err
+}
+
+type initializeParams struct{ header }
+
+// Initialize readies the profiler, once. It needs cuInit but no context.
+// Nothing undoes it: after cuptiFinalize the profiler cannot start again.
+func (l *Library) Initialize() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.initialized {
+		return nil
+	}
+	err := invoke(l, "cuptiProfilerInitialize", &initializeParams{})
+	l.initialized = err == nil
+	return err
+}
+
+type chipNameParams struct {
+	header
+	deviceIndex int
+	pChipName   *byte
+}
+
+// ChipName returns the name by which the host API knows a device.
+func (l *Library) ChipName(device int) (string, error) {
+	if err := l.Initialize(); err != nil {
+		return "", err
+	}
+	p := &chipNameParams{deviceIndex: device}
+	err := invoke(l, "cuptiDeviceGetChipName", p)
+	return dl.GoString(p.pChipName), err
+}
+
+// Subscriber is a CUpti_SubscriberHandle. CUPTI allows one in a process.
+type Subscriber struct {
+	lib    *Library
+	handle uintptr
+}
+
+// Subscribe registers a C function, with no callback enabled yet.
+func (l *Library) Subscribe(callback, userdata uintptr) (*Subscriber, error) {
+	var handle uintptr
+	if err := l.call("cuptiSubscribe", uintptr(unsafe.Pointer(&handle)), callback, userdata); err != nil {
+		return nil, err
+	}
+	return &Subscriber{lib: l, handle: handle}, nil
+}
+
+// Enable turns one callback on or off.
+func (s *Subscriber) Enable(on bool, domain, id uint32) error {
+	var enable uintptr
+	if on {
+		enable = 1
+	}
+	return s.lib.call("cuptiEnableCallback", enable, s.handle, uintptr(domain), uintptr(id))
+}
+
+// Close frees the subscription for another tool.
+func (s *Subscriber) Close() error { return s.lib.call("cuptiUnsubscribe", s.handle) }

@@ -1,0 +1,98 @@
+//go:build linux && amd64
+
+package cuptihook
+
+import (
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/capture"
+	"github.com/wavecount/wavecount/internal/thread"
+)
+
+// captureCall handles the entry or the exit of a call that begins or ends a capture.
+func (h *Hub) captureCall(e entry, data *callbackData, caller driver.ThreadID) {
+	stream := e.stream(data)
+	id := capture.ID{Backend: "cuda", Stream: uint64(stream)}
+	if stream == perThreadStream {
+		id.Scope = uint64(caller)
+	}
+	end := func() { h.endCaptures(func(open capture.ID, _ uintptr) bool { return open == id }) }
+
+	switch {
+	case data.callbackSite == siteEnter:
+		*data.correlationData = 0
+		if e.kind == kindBeginCapture && h.beginCapture(id, data.context) {
+			*data.correlationData = tagFollow << 32
+		}
+	case e.kind == kindBeginCapture:
+		if *data.functionReturnValue != 0 && *data.correlationData == tagFollow<<32 {
+			end()
+		}
+	case *data.functionReturnValue == 0:
+		end()
+	case h.onRecord(id):
+		// Some failures end the capture and some leave it open.
+		if open, err := h.cuda.Capturing(stream); err != nil || !open {
+			end()
+		}
+	}
+}
+
+func (h *Hub) onRecord(id capture.ID) bool {
+	h.captureMu.Lock()
+	defer h.captureMu.Unlock()
+	_, known := h.captures[id]
+	return known
+}
+
+// beginCapture returns false if the capture was already on record.
+func (h *Hub) beginCapture(id capture.ID, context uintptr) bool {
+	h.captureMu.Lock()
+	defer h.captureMu.Unlock()
+	if _, known := h.captures[id]; known {
+		return false
+	}
+	if len(h.captures) == 0 {
+		current, err := h.cuda.CurrentDevice()
+		for device, l := range h.allListeners() {
+			if err == nil && device == current {
+				l.BeforeCapture(context, h.Gate(context))
+			} else {
+				l.BeforeCapture(0, nil)
+			}
+		}
+	}
+	h.captures[id] = context
+	capture.Begin(id)
+	return true
+}
+
+func (h *Hub) endCaptures(match func(id capture.ID, context uintptr) bool) {
+	h.captureMu.Lock()
+	defer h.captureMu.Unlock()
+	for id, context := range h.captures {
+		if !match(id, context) {
+			continue
+		}
+		// Listeners hear first, so that whoever waits for the record to clear
+		// finds them ready.
+		if delete(h.captures, id); len(h.captures) == 0 {
+			for _, l := range h.allListeners() {
+				l.AfterCapture()
+			}
+		}
+		capture.End(id)
+	}
+}
+
+func (h *Hub) contextEnding(context uintptr) {
+	h.mu.Lock()
+	exempt := h.exempt[thread.ID()] > 0
+	h.mu.Unlock()
+	if !exempt {
+		h.endCaptures(func(_ capture.ID, owner uintptr) bool { return owner == context })
+		for _, l := range h.allListeners() {
+			l.ContextEnding(context)
+		}
+	}
+	h.freeGates(func(owner uintptr) bool { return owner == context })
+}

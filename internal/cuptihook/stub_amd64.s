@@ -1,0 +1,102 @@
+//go:build linux && amd64
+
+#include "go_asm.h"
+#include "textflag.h"
+
+#define SYS_gettid 186
+#define SYS_futex 202
+#define FUTEX_WAKE_PRIVATE 129
+
+GLOBL ·stubAddress(SB), RODATA, $8
+DATA ·stubAddress(SB)/8, $stub<>(SB)
+
+// stub is a CUpti_CallbackFunc, and follows the C calling convention:
+// DI is the table, SI the domain, DX the callback id and CX the callback's data.
+// It may run on a thread that Go has never seen, so it uses no stack and only
+// registers that the caller saves.
+TEXT stub<>(SB), NOSPLIT|NOFRAME, $0
+	MOVQ CX, R8 // SYSCALL overwrites CX and R11
+	CMPL SI, $const_domainDriver
+	JNE  slow
+	MOVL DX, AX
+	CMPL AX, $const_callbackIDs
+	JAE  slow
+	CMPB table_isLaunch(DI)(AX*1), $0
+	JEQ  slow
+	MOVQ callbackData_correlationData(R8), R9
+	CMPL callbackData_callbackSite(R8), $const_siteEnter
+	JNE  exit
+
+	MOVQ  $0, (R9)
+	MOVQ  callbackData_context(R8), AX
+	TESTQ AX, AX
+	JEQ   done // without a context the launch fails
+	LEAQ  table_gates(DI), R10
+	MOVL  table_used(DI), CX
+
+find:
+	TESTL CX, CX
+	JEQ   slow
+	CMPQ  AX, Gate_context(R10)
+	JEQ   found
+	ADDQ  $Gate__size, R10
+	DECL  CX
+	JMP   find
+
+found:
+	// R11 is the calling thread, or 0 until the gate asks for it.
+	XORL R11, R11
+
+admit:
+	MOVQ Gate_word(R10), AX
+	BTQ  $const_bypassBit, AX
+	JCS  done
+	BTQ  $const_openBit, AX
+	JCC  slow
+	MOVQ AX, CX
+	SHRQ $const_ownerShift, CX
+	JEQ  join
+	CMPL CX, R11
+	JEQ  join
+	TESTL R11, R11
+	JNE  slow
+	MOVL $SYS_gettid, AX
+	SYSCALL
+	MOVL AX, R11
+	JMP  admit
+
+join:
+	LEAQ 1(AX), CX
+	LOCK
+	CMPXCHGQ CX, Gate_word(R10)
+	JNE  admit
+	SUBQ DI, R10
+	MOVL R10, (R9)
+	MOVL $const_tagInFlight, 4(R9)
+
+done:
+	RET
+
+exit:
+	CMPL 4(R9), $const_tagFollow
+	JEQ  slow
+	CMPL 4(R9), $const_tagInFlight
+	JNE  done
+	MOVL (R9), R10
+	MOVQ $0, (R9)
+	LEAQ Gate_word(DI)(R10*1), DI
+	MOVQ $-1, AX
+	LOCK
+	XADDQ AX, (DI)
+	CMPL AX, $1 // the last launch out of a closed gate wakes whoever closed it
+	JNE  done
+	MOVL $FUTEX_WAKE_PRIVATE, SI
+	MOVL $0x7fffffff, DX
+	MOVL $SYS_futex, AX
+	SYSCALL
+	RET
+
+slow:
+	MOVQ R8, CX
+	MOVQ table_slowPath(DI), AX
+	JMP  AX
