@@ -14,7 +14,9 @@ import (
 //
 // so the number is had back, for each dispatch, by asking for the other
 // operands too and undoing the arithmetic. Each step costs at most half a unit
-// in the last place of a float64, so rounding is exact up to about 2^50.
+// in the last place of a float64, so rounding is exact up to about 2^50. Where a
+// divisor is zero the SDK reports 0, and so do we: the divisors count the cycles
+// or the instructions over which the level is accumulated.
 
 // holder is a derived counter that is the product of an accumulated number and
 // of times, divided by over.
@@ -55,10 +57,10 @@ func hold(name string, body *tensor) *tensor {
 		case !slices.ContainsFunc(t.slots, func(s slot) bool { return s.resolution != "" }):
 			if inverse {
 				h.over = append(h.over, t)
-			} else {
-				h.times = append(h.times, t)
+				return true
 			}
-			return true
+			h.times = append(h.times, t)
+			return len(t.slots) == 0 // a count of zero here would hide the number
 		case (t.op == opMul || t.op == opDiv) && held == nil:
 			return visit(t.args[0], inverse) && visit(t.args[1], inverse != (t.op == opDiv))
 		case t.op == opReduce && t.by == opAdd && t.args[0].op == opAccumulate && t.holder == nil && held == nil && !inverse:

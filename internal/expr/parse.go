@@ -117,9 +117,9 @@ func (p *parser) next() {
 	p.end, p.token = i, p.src[p.start:i]
 }
 
-func (p *parser) fail(at int, format string) {
+func (p *parser) fail(at int, why string) {
 	if p.err == nil {
-		p.err = fmt.Errorf("column %d: %s", at+1, format)
+		p.err = fmt.Errorf("column %d: %s", at+1, why)
 	}
 	p.token = ""
 }
