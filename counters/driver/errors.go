@@ -19,6 +19,9 @@ var (
 	ErrCaptureActive = errors.New("a graph capture is open")
 	ErrLost          = errors.New("counts were lost")
 	ErrDeviceFault   = errors.New("device fault")
+	ErrStalled       = errors.New("work is making no progress")
+	ErrUnattributed  = errors.New("work cannot be attributed to a thread")
+	ErrClosed        = errors.New("already closed")
 	ErrUnsupported   = errors.ErrUnsupported
 )
 

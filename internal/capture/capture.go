@@ -30,6 +30,7 @@ var (
 	ended   chan struct{} // closed when the last open capture ends
 	since   time.Duration // when the first of the open captures began
 	stopped time.Duration // time spent in captures that have ended
+	spells  uint64        // times that the last open capture has ended
 )
 
 // Begin records a capture and waits for the guarded calls in progress. Call it
@@ -63,6 +64,7 @@ func End(id ID) {
 	delete(open, id)
 	if len(open) == 0 {
 		stopped += time.Since(epoch) - since
+		spells++
 		close(ended)
 	}
 }
@@ -111,6 +113,13 @@ func Wait(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// Spells counts the times that the last open capture has ended.
+func Spells() uint64 {
+	mu.Lock()
+	defer mu.Unlock()
+	return spells
 }
 
 // Clock is a monotonic clock that stands still while a capture is open.

@@ -1,0 +1,160 @@
+package counters
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/intercept"
+	"github.com/wavecount/wavecount/internal/eventname"
+	"github.com/wavecount/wavecount/internal/hold"
+	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/tally"
+	"github.com/wavecount/wavecount/internal/worker"
+	"github.com/wavecount/wavecount/sample"
+)
+
+// backend is one driver of a library: opened, or off for the reason in err.
+type backend struct {
+	library *Library
+	name    string
+	conn    driver.Conn
+	err     error
+
+	turn    worker.Turn // covers devices and listed
+	devices []*device
+	listed  bool
+}
+
+func (b *backend) isGPU() bool { return b.name != eventname.CPU }
+
+// list asks the driver for its devices the first time they are needed.
+func (b *backend) list(ctx context.Context) ([]*device, error) {
+	if b.err != nil {
+		return nil, b.err
+	}
+	if err := b.turn.Take(ctx); err != nil {
+		return nil, err
+	}
+	defer b.turn.Give()
+	if b.library.closed.Load() {
+		return nil, errLibraryClosed
+	}
+	if b.listed {
+		return b.devices, nil
+	}
+	var found []driver.Device
+	err := b.library.call(ctx, "listing devices", func() (err error) {
+		found, err = b.conn.Devices(ctx)
+		return err
+	}, nil)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", b.name, err)
+	}
+	for _, d := range found {
+		b.devices = append(b.devices, newDevice(b, d))
+	}
+	b.listed = true
+	return b.devices, nil
+}
+
+// device finds the device that "device=index" names.
+func (b *backend) device(index int) (*device, error) {
+	devices, err := b.list(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	var known []string
+	for _, d := range devices {
+		if d.info.Index != index {
+			known = append(known, fmt.Sprintf("%d (%s)", d.info.Index, d.info.Name))
+			continue
+		}
+		if d.info.Unusable != nil {
+			return nil, fmt.Errorf("%s: %w", d.name, d.info.Unusable)
+		}
+		return d, nil
+	}
+	remedy := "it has none"
+	if known != nil {
+		remedy = "it has " + strings.Join(known, ", ")
+	}
+	return nil, &driver.Error{Kind: ErrNoDevice, Detail: fmt.Sprintf("%s has no device %d", b.name, index), Remedy: remedy}
+}
+
+func (b *backend) close(ctx, grace context.Context) error {
+	if b.conn == nil {
+		return nil
+	}
+	if err := b.turn.Take(grace); err != nil {
+		return fmt.Errorf("abandoned %s, which is still listing its devices: %w", b.name, err)
+	}
+	defer b.turn.Give()
+	releasing := multi.Each(len(b.devices), func(i int) error { return b.devices[i].close(ctx, grace) })
+	closing := b.library.workers.Call(grace, "closing "+b.name, func() error { return b.conn.Close(grace) }, nil)
+	return multi.Join(releasing, closing)
+}
+
+// device joins a driver's device to the core of the library's mode.
+type device struct {
+	backend *backend
+	source  driver.Device
+	info    driver.DeviceInfo
+	name    string
+
+	// Exactly one is set on a usable device.
+	prober  driver.Prober
+	ledger  *intercept.Ledger
+	monitor *sample.Monitor
+}
+
+func newDevice(b *backend, source driver.Device) *device {
+	d := &device{backend: b, source: source, info: source.Info()}
+	d.name = fmt.Sprintf("%s device %d", b.name, d.info.Index)
+	if d.info.Unusable != nil {
+		return d
+	}
+	cfg := b.library.config
+	settings := hold.Settings{Name: d.name, Workers: b.library.workers, Watchdog: cfg.watchdog, LostAfter: cfg.lostAfter}
+	if d.info.SlowStart {
+		settings.KeepWarm = cfg.keepWarm
+	}
+	switch prober, direct := source.(driver.Prober); {
+	case direct:
+		d.prober = prober
+	case cfg.mode == Intercept:
+		d.ledger = intercept.New(source, settings)
+	default:
+		d.monitor = sample.New(source, settings)
+	}
+	return d
+}
+
+// open starts counting for one set. Rows is nil unless the device has a ledger.
+func (d *device) open(ctx context.Context, counters []driver.Counter, thread driver.ThreadID, rows tally.Rows) (tally.Account, error) {
+	switch {
+	case d.prober != nil:
+		return tally.OpenProbe(d.prober, counters, thread)
+	case d.ledger != nil:
+		return d.ledger.Open(ctx, counters, thread, rows)
+	case thread != 0:
+		return nil, &driver.Error{
+			Kind: ErrUnsupported, Detail: "sampling mode counts all of " + d.name + ", not one thread",
+			Remedy: "open the library with WithMode(Intercept)",
+		}
+	default:
+		return d.monitor.Open(ctx, counters)
+	}
+}
+
+func (d *device) close(ctx, grace context.Context) error {
+	switch {
+	case d.ledger != nil:
+		return d.ledger.Close(ctx, grace)
+	case d.monitor != nil:
+		return d.monitor.Close(ctx, grace)
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,231 @@
+package counters
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/eventname"
+	"github.com/wavecount/wavecount/internal/multi"
+)
+
+// suggestTime bounds the search of a large catalogue for a similar name.
+const suggestTime = 2 * time.Second
+
+// Event describes something that can be counted on one device.
+type Event struct {
+	// Name is the canonical name, with component and device.
+	Name string
+	// Backend and Device say where the event is counted.
+	Backend string
+	Device  int
+
+	Unit        string
+	Description string
+
+	// Count says that values are whole numbers, which Value.Uint64 gives exactly.
+	Count bool
+	// Additive says that the values of two stretches of work add up to the
+	// value of both. Counts do. Ratios do not: combine their Sums instead.
+	Additive bool
+	// Deterministic says that the same work gives the same value on every run.
+	Deterministic bool
+}
+
+// event is an Event with what it takes to count it.
+type event struct {
+	Event
+	device *device
+	metric driver.Metric
+}
+
+// Lookup describes the event that a name stands for.
+func (l *Library) Lookup(name string) (Event, error) {
+	e, err := l.resolve(name)
+	if err != nil {
+		return Event{}, err
+	}
+	return e.Event, nil
+}
+
+func (l *Library) resolveAll(names []string) ([]*event, error) {
+	if err := checkSize(len(names)); err != nil {
+		return nil, err
+	}
+	const reported = 5 // a search for suggestions is slow, and a wall of errors helps nobody
+	events := make([]*event, len(names))
+	var errs []error
+	for i, name := range names {
+		var err error
+		if events[i], err = l.resolve(name); err == nil {
+			continue
+		}
+		errs = append(errs, err)
+		if len(errs) == reported || errors.Is(err, ErrNoDevice) || errors.Is(err, ErrClosed) {
+			break
+		}
+	}
+	return events, multi.Join(errs...)
+}
+
+func (l *Library) resolve(text string) (*event, error) {
+	if l.closed.Load() {
+		return nil, errLibraryClosed
+	}
+	name, err := eventname.Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	e, err := l.resolveName(name)
+	if err != nil {
+		return nil, fmt.Errorf("%q: %w", text, err)
+	}
+	return e, nil
+}
+
+func (l *Library) resolveName(name eventname.Name) (*event, error) {
+	if name.Component == eventname.GPU && !name.Portable {
+		return nil, &driver.Error{
+			Kind: ErrUnknownEvent, Detail: name.Base + " is not a portable name",
+			Remedy: "those are " + strings.Join(eventname.Portable, ", "),
+		}
+	}
+	backends, err := l.backendsFor(name.Component)
+	if err != nil {
+		return nil, err
+	}
+	var found []*event
+	var errs []error
+	for _, b := range backends {
+		var e *event
+		d, err := b.device(name.Device)
+		if err == nil {
+			e, err = d.resolve(name.Name)
+		}
+		switch {
+		case err == nil:
+			found = append(found, e)
+		case d != nil && errors.Is(err, ErrUnknownEvent):
+			errs = append(errs, &driver.Error{Cause: err, Remedy: d.suggest(name.Base)})
+		default:
+			errs = append(errs, err)
+		}
+	}
+	switch len(found) {
+	case 0:
+		return nil, multi.Join(errs...)
+	case 1:
+		return found[0], nil
+	}
+	return nil, &driver.Error{
+		Kind: ErrInvalidName, Detail: "more than one backend has this event",
+		Remedy: fmt.Sprintf("write %s or %s", found[0].Name, found[1].Name),
+	}
+}
+
+// backendsFor returns the backends that a component may mean.
+func (l *Library) backendsFor(component string) ([]*backend, error) {
+	if component == "" || component == eventname.GPU {
+		if gpus := l.gpus(); gpus != nil {
+			return gpus, nil
+		}
+		var reasons []error
+		for _, b := range l.backends {
+			if b.isGPU() {
+				reasons = append(reasons, b.err)
+			}
+		}
+		return nil, &driver.Error{
+			Kind: ErrNoDevice, Detail: "no GPU backend is on", Cause: multi.Join(reasons...),
+			Remedy: "without a GPU, count perf::: events or open the library with WithDriver(emu.New())",
+		}
+	}
+	var on []string
+	for _, b := range l.backends {
+		if b.name == component {
+			return []*backend{b}, nil
+		}
+		if b.err == nil {
+			on = append(on, b.name)
+		}
+	}
+	kind := ErrUnknownEvent
+	if slices.Contains([]string{"rocm", "cuda", "emu"}, component) {
+		kind = ErrNoDevice
+	}
+	return nil, &driver.Error{
+		Kind: kind, Detail: fmt.Sprintf("the component %q is not open", component),
+		Remedy: "those that are: " + strings.Join(on, ", "),
+	}
+}
+
+func (l *Library) gpus() []*backend {
+	var gpus []*backend
+	for _, b := range l.backends {
+		if b.isGPU() && b.err == nil {
+			gpus = append(gpus, b)
+		}
+	}
+	return gpus
+}
+
+func (d *device) resolve(name driver.Name) (*event, error) {
+	metric, err := d.source.Resolve(name)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", d.name, err)
+	}
+	if len(metric.Inputs) == 0 && metric.Formula == nil || metric.TimeShared && len(metric.Inputs) < 3 {
+		return nil, &driver.Error{Kind: ErrUnsupported, Detail: "the driver of " + d.name + " gave the event too few inputs"}
+	}
+	component, base := d.backend.name, metric.Name
+	if name.Portable {
+		// A portable name stays portable, unless that would leave it ambiguous.
+		if base = name.Base; len(d.backend.library.gpus()) == 1 {
+			component = eventname.GPU
+		}
+	}
+	return &event{device: d, metric: metric, Event: Event{
+		Name: d.spell(component, base), Backend: d.backend.name, Device: d.info.Index,
+		Unit: metric.Unit, Description: metric.Description,
+		Count:    metric.Formula == nil && !metric.TimeShared,
+		Additive: metric.Formula == nil || metric.Additive, Deterministic: metric.Deterministic,
+	}}, nil
+}
+
+func (d *device) spell(component, base string) string {
+	return eventname.Name{Component: component, Device: d.info.Index, Name: driver.Name{Base: base}}.String()
+}
+
+// suggest says what an unknown name may have meant.
+func (d *device) suggest(base string) string {
+	if d.backend.isGPU() {
+		cpu := eventname.Name{Component: eventname.CPU, Name: driver.Name{Base: base}}
+		if backends, err := d.backend.library.backendsFor(cpu.Component); err == nil {
+			if other, err := backends[0].device(0); err == nil {
+				if e, err := other.resolve(cpu.Name); err == nil {
+					return "did you mean " + e.Name + "?"
+				}
+			}
+		}
+	}
+	deadline := time.Now().Add(suggestTime)
+	similar := eventname.Suggest(base, func(yield func(string) bool) {
+		for _, name := range eventname.Portable {
+			if d.backend.isGPU() && !yield(name) {
+				return
+			}
+		}
+		for info, err := range d.source.Events() {
+			if err != nil || time.Now().After(deadline) || !yield(info.Name) {
+				return
+			}
+		}
+	})
+	if len(similar) == 0 {
+		return "`wavecount list` shows the events"
+	}
+	return "did you mean " + strings.Join(similar, " or ") + "?"
+}

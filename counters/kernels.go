@@ -1,0 +1,250 @@
+package counters
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/guard"
+	"github.com/wavecount/wavecount/internal/tally"
+	"github.com/wavecount/wavecount/internal/worker"
+)
+
+const defaultKernelBuffer = 4096
+
+// Kernel is the row of one launch.
+type Kernel struct {
+	// Name is demangled. It is empty if the vendor gave none.
+	Name string
+	// Graph says that the row is a whole replayed graph, as it is on NVIDIA.
+	Graph bool
+	// Iteration says which launch of this kernel it is since Start, from 1.
+	Iteration uint64
+
+	Backend string
+	Device  int
+	// Dispatch rises with each launch on the device. Correlation and KernelID
+	// are the vendor's numbers, or 0.
+	Dispatch, Correlation, KernelID uint64
+	// Thread is the OS thread that launched, and Region the region it was in.
+	Thread int
+	Region string
+	// Stack is the launcher's Go stack for runtime.CallersFrames, innermost
+	// first, if KernelOptions.Stacks is set.
+	Stack []uintptr
+	// Stream is the vendor's stream or, on AMD, its queue.
+	Stream uint64
+
+	// Grid is in work-items, not in workgroups.
+	Grid      [3]uint64
+	Workgroup [3]uint32
+	// The kernel's resources, each 0 if the vendor does not say.
+	SharedBytes, ScratchBytes, VGPRs, AccumVGPRs, SGPRs uint32
+
+	// Start and End are on the wall clock. If HostTimed, they are when the host
+	// saw the kernel begin and end, and only bound its time on the device.
+	Start, End time.Time
+	HostTimed  bool
+
+	// Sums holds the set's events that are on this device.
+	Sums Sums
+}
+
+// Iterations is a range of launches of one kernel, counted from 1. It includes
+// both ends, and a Last of 0 means no end.
+type Iterations struct {
+	First, Last uint64
+}
+
+// KernelOptions says which launches get a row, and where rows go.
+type KernelOptions struct {
+	// Handle receives the rows, one at a time and on a goroutine of its own, in
+	// the order in which they complete. Stop waits for it, so it must not stop
+	// or close the set.
+	Handle func(Kernel)
+	// A launch gets a row if its name matches Include, does not match Exclude,
+	// and its iteration is in one of the ranges. Nil restricts nothing. The
+	// set's totals count every launch regardless.
+	Include, Exclude *regexp.Regexp
+	Iterations       []Iterations
+	// Stacks records the Go stack of each launch.
+	Stacks bool
+	// Buffer is how many rows may wait for Handle. Further ones are dropped and
+	// counted, since a launch is never made to wait. The default is 4,096.
+	Buffer int
+}
+
+// RecordKernels makes a stopped set produce a row for each launch, or with nil
+// stop doing so. It needs intercept mode. Rows serialize launches, and cost
+// about a millisecond each on NVIDIA.
+func (s *EventSet) RecordKernels(options *KernelOptions) error {
+	if options != nil {
+		own := *options
+		own.Iterations = slices.Clone(own.Iterations)
+		options = &own
+		if err := options.check(s.library.Mode()); err != nil {
+			return err
+		}
+	}
+	return s.edit(func() error {
+		s.kernels = options
+		return nil
+	})
+}
+
+func (o *KernelOptions) check(mode Mode) error {
+	switch {
+	case mode != Intercept:
+		return &driver.Error{Kind: ErrUnsupported, Detail: "sampling mode does not see kernels", Remedy: "open the library with WithMode(Intercept)"}
+	case o.Handle == nil:
+		return invalid("KernelOptions.Handle is nil", "")
+	case o.Buffer < 0:
+		return invalid("KernelOptions.Buffer is negative", "")
+	}
+	for _, r := range o.Iterations {
+		if r.First == 0 || r.Last != 0 && r.Last < r.First {
+			return invalid(fmt.Sprintf("the iterations %d to %d are no range", r.First, r.Last), "count launches from 1")
+		}
+	}
+	return nil
+}
+
+// DroppedKernels returns how many rows have been dropped since the last Start,
+// because Handle fell behind or panicked. Stop also tells the error handler.
+func (s *EventSet) DroppedKernels() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lastRows == nil {
+		return 0
+	}
+	return s.lastRows.dropped.Load()
+}
+
+// rowQueue carries the rows of one run to its handler. Nil records nothing.
+type rowQueue struct {
+	options   *KernelOptions
+	workers   *worker.Group
+	queue     chan Kernel
+	drained   chan struct{}
+	dropped   atomic.Uint64
+	abandoned atomic.Bool
+	panicked  sync.Once
+
+	mu       sync.Mutex // covers launches
+	launches map[string]*launches
+}
+
+// launches is what is known of one kernel's name.
+type launches struct {
+	wanted bool
+	count  uint64
+}
+
+func newRowQueue(l *Library, options *KernelOptions) *rowQueue {
+	if options == nil {
+		return nil
+	}
+	size := options.Buffer
+	if size == 0 {
+		size = defaultKernelBuffer
+	}
+	q := &rowQueue{
+		options: options, workers: l.workers, launches: map[string]*launches{},
+		queue: make(chan Kernel, size), drained: make(chan struct{}),
+	}
+	l.workers.Go("the kernel handler", func(context.Context) {
+		defer close(q.drained)
+		for k := range q.queue {
+			if !q.abandoned.Load() {
+				q.handle(k)
+			}
+		}
+	})
+	return q
+}
+
+func (q *rowQueue) handle(k Kernel) {
+	defer guard.Recover("the kernel handler", func(err error) {
+		q.dropped.Add(1)
+		q.panicked.Do(func() { q.workers.Report(err) })
+	})
+	q.options.Handle(k)
+}
+
+// close waits for the handler. The accounts are closed, so no row can follow.
+func (q *rowQueue) close(ctx context.Context) (err error) {
+	if q == nil {
+		return nil
+	}
+	close(q.queue)
+	select {
+	case <-q.drained:
+	case <-ctx.Done():
+		q.dropped.Add(uint64(len(q.queue)))
+		q.abandoned.Store(true)
+		err = fmt.Errorf("waiting for the kernel handler: %w", worker.Why(ctx))
+	}
+	if n := q.dropped.Load(); n > 0 {
+		q.workers.Report(fmt.Errorf("%d per-kernel rows were dropped; make the handler faster or KernelOptions.Buffer larger", n))
+	}
+	return err
+}
+
+// on returns the queue as one device's ledger sees it.
+func (q *rowQueue) on(p *plan, d *device) tally.Rows {
+	if q == nil || d.ledger == nil {
+		return nil
+	}
+	return deviceRows{q, d, p.on(d)}
+}
+
+type deviceRows struct {
+	*rowQueue
+	device *device
+	plan   *plan
+}
+
+func (q *rowQueue) Stacks() bool { return q.options.Stacks }
+
+func (q *rowQueue) Select(kernel string) uint64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	o, seen := q.options, q.launches[kernel]
+	if seen == nil {
+		seen = &launches{wanted: (o.Include == nil || o.Include.MatchString(kernel)) && (o.Exclude == nil || !o.Exclude.MatchString(kernel))}
+		q.launches[kernel] = seen
+	}
+	seen.count++
+	within := func(r Iterations) bool { return r.First <= seen.count && (r.Last == 0 || seen.count <= r.Last) }
+	if !seen.wanted || len(o.Iterations) > 0 && !slices.ContainsFunc(o.Iterations, within) {
+		return 0
+	}
+	return seen.count
+}
+
+func (r deviceRows) Add(row tally.Row) {
+	var kernel driver.Kernel
+	if row.Launch.Kernel != nil {
+		kernel = *row.Launch.Kernel
+	}
+	select {
+	case r.queue <- Kernel{
+		Name: kernel.Name, Graph: row.Launch.Graph, Iteration: row.Iteration,
+		Backend: r.device.backend.name, Device: r.device.info.Index,
+		Dispatch: uint64(row.Ticket), Correlation: row.Launch.Correlation, KernelID: kernel.ID,
+		Thread: int(row.Launch.Thread), Region: row.Region, Stack: row.Stack, Stream: row.Launch.Stream,
+		Grid: row.Launch.Grid, Workgroup: row.Launch.Workgroup,
+		SharedBytes: kernel.SharedBytes, ScratchBytes: kernel.ScratchBytes,
+		VGPRs: kernel.VGPRs, AccumVGPRs: kernel.AccumVGPRs, SGPRs: kernel.SGPRs,
+		Start: row.Record.Start, End: row.Record.End, HostTimed: row.Record.HostTimed,
+		Sums: Sums{r.plan, row.Record.Values},
+	}:
+	default:
+		r.dropped.Add(1)
+	}
+}

@@ -1,0 +1,136 @@
+package counters
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/eventname"
+	"github.com/wavecount/wavecount/internal/multi"
+)
+
+// Backend is a driver that Open tried.
+type Backend struct {
+	// Name is the component in event names.
+	Name string
+	// Err says why the backend is off, with the remedy. It is nil if it is on.
+	Err error
+	// Facts describe the installation, for a bug report.
+	Facts []driver.Fact
+}
+
+// Backends lists the drivers that Open tried, those that are off included.
+func (l *Library) Backends() []Backend {
+	backends := make([]Backend, len(l.backends))
+	for i, b := range l.backends {
+		backends[i] = Backend{Name: b.name, Err: b.err}
+		if describer, ok := b.conn.(driver.Describer); ok && !l.closed.Load() {
+			backends[i].Facts = describer.Describe()
+		}
+	}
+	return backends
+}
+
+// Device describes a GPU, or the CPU.
+type Device struct {
+	// Backend is the component in the device's event names.
+	Backend string
+	// Index is the N of "device=N": the ordinal that the program passes to
+	// hipSetDevice or cudaSetDevice.
+	Index      int
+	Name       string
+	Arch       string
+	UUID       string
+	PCIAddress string
+	// WaveSize is the number of work-items in a wave or warp.
+	WaveSize int
+	// Warnings name settings that may spoil counts, each with its remedy.
+	Warnings []string
+	// Err says why the device cannot count. It is nil if it can.
+	Err error
+
+	device *device
+}
+
+// Devices lists the devices of every backend that is on. If a backend fails to
+// list its own, the others' are returned with the error.
+func (l *Library) Devices(ctx context.Context) ([]Device, error) {
+	if l.closed.Load() {
+		return nil, errLibraryClosed
+	}
+	var all []Device
+	var errs []error
+	for _, b := range l.backends {
+		if b.err != nil {
+			continue
+		}
+		devices, err := b.list(ctx)
+		errs = append(errs, err)
+		for _, d := range devices {
+			all = append(all, Device{
+				Backend: b.name, Index: d.info.Index, Name: d.info.Name, Arch: d.info.Arch,
+				UUID: d.info.UUID, PCIAddress: d.info.PCIAddress, WaveSize: d.info.WaveSize,
+				Warnings: slices.Clone(d.info.Warnings), Err: d.info.Unusable, device: d,
+			})
+		}
+	}
+	return all, multi.Join(errs...)
+}
+
+// EventInfo is one entry of a device's catalogue.
+type EventInfo struct {
+	// Name is the full name, with component and device. Add can still refuse
+	// it, as it does an event that needs more than one pass.
+	Name        string
+	Unit        string
+	Description string
+	// Expression is the vendor's formula for a derived event, or the vendor's
+	// name for a portable one.
+	Expression string
+	// Qualifiers shows what may be added to the name, as in "instance=0..15".
+	Qualifiers []string
+}
+
+// Events lists the device's catalogue, the portable names first. It is lazy,
+// since a GPU can have thousands of events. An error ends the sequence.
+func (d Device) Events() iter.Seq2[EventInfo, error] {
+	return func(yield func(EventInfo, error) bool) {
+		if err := d.listable(); err != nil {
+			yield(EventInfo{}, err)
+			return
+		}
+		dev := d.device
+		for _, name := range eventname.Portable {
+			if !dev.backend.isGPU() {
+				break
+			}
+			e, err := dev.resolve(driver.Name{Base: name, Portable: true})
+			if err == nil && !yield(EventInfo{Name: e.Name, Unit: e.Unit, Description: e.Description, Expression: e.metric.Name}, nil) {
+				return
+			}
+		}
+		for info, err := range dev.source.Events() {
+			if err != nil {
+				yield(EventInfo{}, err)
+				return
+			}
+			entry := EventInfo(info)
+			entry.Name = dev.spell(dev.backend.name, info.Name)
+			if !yield(entry, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (d Device) listable() error {
+	switch {
+	case d.device == nil:
+		return invalid("the Device did not come from Library.Devices", "")
+	case d.device.backend.library.closed.Load():
+		return errLibraryClosed
+	default:
+		return d.device.info.Unusable
+	}
+}

@@ -1,0 +1,181 @@
+package counters
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/limits"
+	"github.com/wavecount/wavecount/internal/tally"
+)
+
+// splitLimit is the largest set for which a conflict is answered with a split.
+const splitLimit = 64
+
+// plan lays the raw counters of some events out in one slice of sums, device
+// after device. It never changes.
+type plan struct {
+	events []*event
+	parts  []part
+	inputs [][]int // for each event, where its inputs stand among the sums
+	width  int
+	widest int // the most inputs of any event
+}
+
+// part is the counters of one device.
+type part struct {
+	device   *device
+	counters []driver.Counter
+	offset   int
+}
+
+func (p part) of(sums []uint64) []uint64 { return sums[p.offset : p.offset+len(p.counters)] }
+
+func newPlan(events []*event) *plan {
+	p := &plan{events: events, inputs: make([][]int, len(events))}
+	partOf := func(e *event) int {
+		return slices.IndexFunc(p.parts, func(part part) bool { return part.device == e.device })
+	}
+	for _, e := range events {
+		if len(e.metric.Inputs) == 0 {
+			continue // a constant
+		}
+		if partOf(e) < 0 {
+			p.parts = append(p.parts, part{device: e.device})
+		}
+		part := &p.parts[partOf(e)]
+		part.counters = tally.Union(part.counters, e.metric.Inputs)
+	}
+	for i := range p.parts {
+		p.parts[i].offset = p.width
+		p.width += len(p.parts[i].counters)
+	}
+	for i, e := range events {
+		for _, counter := range e.metric.Inputs {
+			part := p.parts[partOf(e)]
+			p.inputs[i] = append(p.inputs[i], part.offset+slices.Index(part.counters, counter))
+		}
+		p.widest = max(p.widest, len(e.metric.Inputs))
+	}
+	return p
+}
+
+// on returns the plan of the events on one device. Its sums are that part's.
+func (p *plan) on(d *device) *plan {
+	return newPlan(slices.DeleteFunc(slices.Clone(p.events), func(e *event) bool { return e.device != d }))
+}
+
+// evaluate appends each event's value. Scratch holds at least widest sums.
+func (p *plan) evaluate(dst []Value, sums, scratch []uint64) []Value {
+	for i, e := range p.events {
+		inputs := scratch[:len(p.inputs[i])]
+		for j, at := range p.inputs[i] {
+			inputs[j] = sums[at]
+		}
+		dst = append(dst, e.value(inputs))
+	}
+	return dst
+}
+
+func checkSize(events int) error {
+	if events > limits.SetEvents {
+		return invalid(fmt.Sprintf("%d events are more than the limit of %d", events, limits.SetEvents), "")
+	}
+	return nil
+}
+
+// checkedPlan returns the plan of events that can be counted together.
+func checkedPlan(events []*event) (*plan, error) {
+	if err := checkSize(len(events)); err != nil {
+		return nil, err
+	}
+	seen := map[string]bool{}
+	for _, e := range events {
+		if seen[e.Name] {
+			return nil, &driver.Error{Kind: ErrConflict, Detail: "the set would have " + e.Name + " twice"}
+		}
+		seen[e.Name] = true
+	}
+	p := newPlan(events)
+	for _, part := range p.parts {
+		err := part.device.check(part.counters)
+		if errors.Is(err, ErrConflict) && len(events) <= splitLimit {
+			if passes, unsplittable := split(events); unsplittable != nil {
+				err = unsplittable
+			} else {
+				err = &driver.Error{Cause: err, Remedy: "count them in separate passes: " + describePasses(passes)}
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+func (d *device) check(counters []driver.Counter) error {
+	if len(counters) == 0 {
+		return nil
+	}
+	if err := d.source.Check(counters); err != nil {
+		return fmt.Errorf("%s: %w", d.name, err)
+	}
+	return nil
+}
+
+// Passes splits events into groups that can each be one EventSet, and gives
+// their canonical names. It makes one group if it can, and keeps the order
+// within a group. An event named twice appears once. One that does not fit the
+// hardware even alone is an ErrConflict.
+func (l *Library) Passes(names ...string) ([][]string, error) {
+	events, err := l.resolveAll(names)
+	if err != nil {
+		return nil, err
+	}
+	return split(events)
+}
+
+// split puts each event in the first pass that has room for it.
+func split(events []*event) ([][]string, error) {
+	var passes [][]string
+	var loads []map[*device][]driver.Counter
+	seen := map[string]bool{}
+	for _, e := range events {
+		if seen[e.Name] {
+			continue
+		}
+		seen[e.Name] = true
+		for i := 0; ; i++ {
+			if i == len(passes) {
+				passes, loads = append(passes, nil), append(loads, map[*device][]driver.Counter{})
+			}
+			before := loads[i][e.device]
+			after := tally.Union(slices.Clip(before), e.metric.Inputs)
+			var err error
+			if len(after) > len(before) {
+				err = e.device.check(after)
+			}
+			if err == nil {
+				passes[i], loads[i][e.device] = append(passes[i], e.Name), after
+				break
+			}
+			if !errors.Is(err, ErrConflict) {
+				return nil, err
+			}
+			if len(before) == 0 {
+				return nil, fmt.Errorf("%s does not fit one pass even alone: %w", e.Name, err)
+			}
+		}
+	}
+	return passes, nil
+}
+
+func describePasses(passes [][]string) string {
+	groups := make([]string, len(passes))
+	for i, pass := range passes {
+		groups[i] = "[" + strings.Join(pass, ", ") + "]"
+	}
+	return strings.Join(groups, " and ")
+}

@@ -1,0 +1,58 @@
+package counters
+
+import (
+	"math/bits"
+	"slices"
+)
+
+// Sums is the raw counters behind a set's values. Unlike values, sums can be
+// added and subtracted whatever the events are, and ratios still come out right.
+//
+// A Sums never changes. The zero Sums has no events, and adds as zero to any.
+type Sums struct {
+	plan *plan
+	raw  []uint64
+}
+
+// Values evaluates the events, in the set's order.
+func (s Sums) Values() []Value {
+	if s.plan == nil {
+		return nil
+	}
+	return s.plan.evaluate(make([]Value, 0, len(s.plan.events)), s.raw, make([]uint64, s.plan.widest))
+}
+
+// Add returns the sums of both stretches of work, which must have the same
+// events in the same order.
+func (s Sums) Add(other Sums) (Sums, error) {
+	return s.combine(other, bits.Add64, "a total outgrew 64 bits")
+}
+
+// Sub returns what was counted since an earlier reading of the same events.
+func (s Sums) Sub(earlier Sums) (Sums, error) {
+	return s.combine(earlier, bits.Sub64, "the earlier sums are larger, as after a Reset")
+}
+
+func (s Sums) combine(other Sums, op func(x, y, carry uint64) (uint64, uint64), outOfRange string) (Sums, error) {
+	if other.plan == nil {
+		return s, nil
+	}
+	if s.plan == nil {
+		s = Sums{other.plan, make([]uint64, len(other.raw))}
+	}
+	if s.plan != other.plan && !slices.EqualFunc(s.plan.events, other.plan.events, sameEvent) {
+		return Sums{}, invalid("the sums are of different events", "")
+	}
+	raw := make([]uint64, len(s.raw))
+	for i := range raw {
+		var carry uint64
+		if raw[i], carry = op(s.raw[i], other.raw[i], 0); carry != 0 {
+			return Sums{}, invalid(outOfRange, "")
+		}
+	}
+	return Sums{s.plan, raw}, nil
+}
+
+func sameEvent(a, b *event) bool {
+	return a.Event == b.Event && slices.Equal(a.metric.Inputs, b.metric.Inputs)
+}

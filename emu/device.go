@@ -1,0 +1,152 @@
+// Package emu is a software GPU, for machines without one and for tests.
+//
+// It really runs a kernel's Go body, one 64-lane wave at a time, on
+// asynchronous streams, and counts what ran. Like AMD's stack it signals a
+// kernel's completion first and delivers its record afterwards, from another
+// goroutine, and it runs kernels one at a time while intercept mode counts
+// them. [Device.SetFate] lets a test hold, reorder, double, drop or fail records.
+//
+// Its cycles are a model, not time: see [Wave]. The same work always gives the
+// same counts. A device has no goroutine while it is idle, so it needs no Close.
+package emu
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/wavecount/wavecount/counters/driver"
+)
+
+// Option is a setting for New.
+type Option func(*machine)
+
+// WithDevices makes a machine of n devices instead of one.
+func WithDevices(n int) Option { return func(m *machine) { m.size = n } }
+
+// WithCounterBits makes the totals that sampling mode reads wrap at a width
+// from 16 to 64 bits, as narrow hardware counters do.
+func WithCounterBits(bits uint) Option { return func(m *machine) { m.bits = bits } }
+
+const maxDevices = 1024
+
+type machine struct {
+	size    int
+	bits    uint
+	err     error // what was wrong with the options
+	devices []*Device
+}
+
+// Device is one software GPU. It is also the driver of its whole machine, for
+// counters.WithDriver. Every method is safe from any goroutine.
+type Device struct {
+	machine *machine
+	index   int
+	main    *Stream
+
+	mu      sync.Mutex // covers everything below, and the state of the streams
+	changed *sync.Cond // signals room in a queue, the next turn to run, or a fault
+	fault   error
+	streams uint64               // how many were made
+	busy    map[*Stream]struct{} // streams with queued work
+	capture map[*Stream]struct{} // streams that are capturing
+	totals  counts               // everything that ever ran
+
+	// Counted kernels run in the order of these numbers, one at a time.
+	issued, retired uint64
+
+	claimed      bool
+	interception *interception
+	records      records
+}
+
+// New returns the first device of a new machine. If an option is out of range,
+// opening the driver and launching both return the error.
+func New(options ...Option) *Device {
+	m := &machine{size: 1, bits: 64}
+	for _, option := range options {
+		option(m)
+	}
+	if m.size < 1 || m.size > maxDevices {
+		m.err, m.size = fmt.Errorf("emu: %d devices, but a machine has 1 to %d", m.size, maxDevices), 1
+	}
+	if m.bits < 16 || m.bits > 64 {
+		m.err, m.bits = fmt.Errorf("emu: counters of %d bits, but they have 16 to 64", m.bits), 64
+	}
+	for i := range m.size {
+		d := &Device{machine: m, index: i, fault: m.err, busy: map[*Stream]struct{}{}, capture: map[*Stream]struct{}{}}
+		d.changed = sync.NewCond(&d.mu)
+		d.main = d.NewStream()
+		m.devices = append(m.devices, d)
+	}
+	return m.devices[0]
+}
+
+// Devices returns all the devices of the machine, by index.
+func (d *Device) Devices() []*Device { return slices.Clone(d.machine.devices) }
+
+// Launch queues a kernel on the device's default stream.
+func (d *Device) Launch(k Kernel) error { return d.main.Launch(k) }
+
+// ErrCaptureInvalidated is what a call that is forbidden during a capture
+// returns, and what that capture then ends with.
+var ErrCaptureInvalidated = errors.New("emu: the graph capture was invalidated")
+
+// Synchronize waits for the work queued so far on all the device's streams. As
+// on a real GPU, it invalidates every capture that is open on the device, and
+// it does not wait for counter records.
+func (d *Device) Synchronize(ctx context.Context) error {
+	d.mu.Lock()
+	if err := d.invalidate("Device.Synchronize"); err != nil {
+		d.mu.Unlock()
+		return err
+	}
+	var marks []*Event
+	for s := range d.busy {
+		marks = append(marks, s.mark())
+	}
+	fault := d.fault
+	if fault == nil {
+		fault = d.main.err
+	}
+	d.mu.Unlock()
+
+	for _, mark := range marks {
+		if err := mark.wait(ctx); fault == nil {
+			fault = err
+		}
+	}
+	return fault
+}
+
+// invalidate spoils the open captures, if there are any. It needs the mutex.
+func (d *Device) invalidate(call string) error {
+	if len(d.capture) == 0 {
+		return nil
+	}
+	err := fmt.Errorf("%w by %s", ErrCaptureInvalidated, call)
+	for s := range d.capture {
+		if s.graph.err == nil {
+			s.graph.err = err
+		}
+	}
+	return err
+}
+
+// Fault breaks the device for good, as a kernel that panics does. Work that has
+// not begun never runs, and every later call returns an error that wraps both
+// counters.ErrDeviceFault and cause. Other devices go on.
+func (d *Device) Fault(cause error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.fault != nil {
+		return
+	}
+	d.fault = &driver.Error{Kind: driver.ErrDeviceFault, Cause: cause}
+	if d.interception != nil {
+		d.interception.sink.Fail(d.fault)
+	}
+	d.changed.Broadcast()
+}

@@ -1,0 +1,204 @@
+package emu
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/wavecount/wavecount/counters/driver"
+)
+
+// narrowPoll is how often counters narrower than 64 bits are sampled.
+const narrowPoll = 10 * time.Millisecond
+
+// Name returns "emu". With Open it implements driver.Driver.
+func (d *Device) Name() string { return "emu" }
+
+// Open is called by counters.Open. Several libraries may have a machine open,
+// but as on hardware only one at a time can count on a device.
+func (d *Device) Open(context.Context, driver.Config) (driver.Conn, error) {
+	if d.machine.err != nil {
+		return nil, d.machine.err
+	}
+	return &conn{machine: d.machine, claims: map[*Device]struct{}{}}, nil
+}
+
+type conn struct {
+	machine *machine
+
+	mu     sync.Mutex // covers claims, and is taken before a device's
+	claims map[*Device]struct{}
+}
+
+func (c *conn) Devices(context.Context) ([]driver.Device, error) {
+	devices := make([]driver.Device, len(c.machine.devices))
+	for i, d := range c.machine.devices {
+		devices[i] = counting{c, d}
+	}
+	return devices, nil
+}
+
+func (c *conn) Close(context.Context) error {
+	for _, d := range c.machine.devices {
+		counting{c, d}.release()
+	}
+	return nil
+}
+
+// counting is a device as one connection sees it.
+type counting struct {
+	conn   *conn
+	device *Device
+}
+
+func (c counting) Info() driver.DeviceInfo {
+	d := c.device
+	info := driver.DeviceInfo{
+		Index: d.index, Name: "software GPU", Arch: "emu", UUID: fmt.Sprintf("EMU-%04d", d.index),
+		WaveSize: WaveSize, CounterBits: d.machine.bits,
+	}
+	if info.CounterBits < 64 {
+		info.PollEvery = narrowPoll
+	}
+	return info
+}
+
+// claim takes the device's counters, with an interception or for sampling.
+func (c counting) claim(in *interception) error {
+	c.conn.mu.Lock()
+	defer c.conn.mu.Unlock()
+	d := c.device
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case d.fault != nil:
+		return d.fault
+	case d.claimed:
+		return &driver.Error{Kind: driver.ErrBusy, Detail: "another library is counting on the device", Remedy: "stop its sets"}
+	}
+	d.claimed, d.interception, c.conn.claims[d] = true, in, struct{}{}
+	return nil
+}
+
+func (c counting) release() {
+	c.conn.mu.Lock()
+	defer c.conn.mu.Unlock()
+	d := c.device
+	if _, ours := c.conn.claims[d]; !ours {
+		return
+	}
+	delete(c.conn.claims, d)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.claimed, d.interception, d.records.unflushed = false, nil, nil
+}
+
+func (c counting) Intercept(_ context.Context, sink driver.Sink) (driver.Interception, error) {
+	in := &interception{counting: c, sink: sink, kernels: map[string]*driver.Kernel{}}
+	if err := c.claim(in); err != nil {
+		return nil, err
+	}
+	return in, nil
+}
+
+type interception struct {
+	counting
+	sink driver.Sink
+
+	// The device's mutex covers these.
+	layout  *driver.Layout
+	columns []counter
+	kernels map[string]*driver.Kernel
+}
+
+// kernel needs the device's mutex.
+func (in *interception) kernel(name string) *driver.Kernel {
+	const remembered = 4096 // names may be made up for each launch
+	k := in.kernels[name]
+	if k == nil {
+		k = &driver.Kernel{Name: name}
+		if len(in.kernels) < remembered {
+			in.kernels[name] = k
+			k.ID = uint64(len(in.kernels))
+		}
+	}
+	return k
+}
+
+func (in *interception) Configure(_ context.Context, layout *driver.Layout) error {
+	columns, err := assign(layout.Counters)
+	if err != nil {
+		return err
+	}
+	in.device.mu.Lock()
+	defer in.device.mu.Unlock()
+	in.layout, in.columns = layout, columns
+	return nil
+}
+
+// Synchronize has nothing to do: each kernel announces its own completion.
+func (in *interception) Synchronize(context.Context, driver.Ticket) error { return nil }
+
+func (in *interception) Flush(context.Context) error {
+	d := in.device
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.send(d.records.unflushed...)
+	d.records.unflushed = nil
+	return nil
+}
+
+func (in *interception) Close(context.Context) error {
+	in.release()
+	return nil
+}
+
+func (c counting) Sample(_ context.Context, counters []driver.Counter) (driver.SampleStream, error) {
+	columns, err := assign(counters)
+	if err == nil {
+		err = c.claim(nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &sampler{counting: c, columns: columns}
+	_ = s.latch() // a fault shows at the first Poll
+	return s, nil
+}
+
+// sampler is always one sample behind, as hardware that samples on its own
+// clock is: a poll returns the sample that the poll before it took.
+type sampler struct {
+	counting
+	columns []counter
+	clock   driver.Timestamp
+	sample  counts
+	stamp   driver.Timestamp
+}
+
+func (s *sampler) Now() (driver.Timestamp, error) {
+	s.clock++
+	return s.clock, nil
+}
+
+func (s *sampler) latch() error {
+	s.device.mu.Lock()
+	defer s.device.mu.Unlock()
+	s.sample, s.stamp = s.device.totals, s.clock
+	return s.device.fault
+}
+
+func (s *sampler) Poll(_ context.Context, dst []uint64) (driver.Timestamp, error) {
+	unused := 64 - s.device.machine.bits
+	for i, column := range s.columns {
+		dst[i] = s.sample[column] << unused >> unused
+	}
+	stamp := s.stamp
+	return stamp, s.latch()
+}
+
+func (s *sampler) Close(context.Context) error {
+	s.release()
+	return nil
+}

@@ -1,0 +1,197 @@
+package emu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/guard"
+	"github.com/wavecount/wavecount/internal/thread"
+)
+
+// queueDepth is how much work a stream holds before a launch waits for room.
+const queueDepth = 1 << 16
+
+// Stream is a queue of work that runs in order, beside the other streams.
+type Stream struct {
+	device *Device
+	id     uint64
+
+	// The device's mutex covers the rest.
+	queue []step
+	err   error  // the failure of something that the stream waited for
+	graph *Graph // the capture in progress
+}
+
+// step is a kernel, an event to reach or an event to wait for.
+type step struct {
+	kernel       Kernel
+	counted      *dispatch // nil if intercept mode is not counting the kernel
+	reach, await *Event
+}
+
+// dispatch is a kernel that holds a ticket.
+type dispatch struct {
+	interception *interception
+	ticket       driver.Ticket
+	columns      []counter
+	turn         uint64
+}
+
+// NewStream returns an empty stream.
+func (d *Device) NewStream() *Stream {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.streams++
+	return &Stream{device: d, id: d.streams - 1}
+}
+
+// ID is the stream's number in per-kernel rows. The default stream is 0.
+func (s *Stream) ID() uint64 { return s.id }
+
+// failure needs the mutex.
+func (s *Stream) failure() error { return cmp.Or(s.device.fault, s.err) }
+
+// Launch queues a kernel and returns, usually before it has run. During a
+// capture it adds the kernel to the graph instead.
+func (s *Stream) Launch(k Kernel) error {
+	if err := k.check(); err != nil {
+		return err
+	}
+	d := s.device
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for len(s.queue) >= queueDepth && s.failure() == nil {
+		d.changed.Wait()
+	}
+	if err := s.failure(); err != nil {
+		return err
+	}
+	if s.graph != nil {
+		s.graph.kernels = append(s.graph.kernels, k)
+		return s.graph.err
+	}
+	s.push(step{kernel: k, counted: s.takeTicket(k)})
+	return nil
+}
+
+// takeTicket needs the mutex.
+func (s *Stream) takeTicket(k Kernel) *dispatch {
+	d := s.device
+	in := d.interception
+	if in == nil || in.layout == nil || in.sink.Flags()&driver.Counting == 0 {
+		return nil
+	}
+	ticket := in.sink.Begin(driver.Launch{
+		Layout: in.layout, Thread: thread.ID(), Kernel: in.kernel(k.Name), Stream: s.id,
+		Grid: [3]uint64{uint64(k.Items), 1, 1}, Workgroup: [3]uint32{uint32(cmp.Or(k.Workgroup, defaultWorkgroup)), 1, 1},
+	})
+	if ticket == 0 {
+		return nil
+	}
+	d.issued++
+	return &dispatch{interception: in, ticket: ticket, columns: in.columns, turn: d.issued - 1}
+}
+
+// push needs the mutex.
+func (s *Stream) push(next step) {
+	s.queue = append(s.queue, next)
+	if _, running := s.device.busy[s]; !running {
+		s.device.busy[s] = struct{}{}
+		go s.work()
+	}
+}
+
+func (s *Stream) work() {
+	d := s.device
+	ended := false
+	defer func() {
+		if !ended { // a body called runtime.Goexit, as t.Fatal does
+			d.Fault(errors.New("a kernel ended its goroutine"))
+			go s.work()
+		}
+	}()
+	for {
+		d.mu.Lock()
+		if len(s.queue) == 0 {
+			s.queue = nil
+			delete(d.busy, s)
+			d.mu.Unlock()
+			ended = true
+			return
+		}
+		next := s.queue[0]
+		s.queue[0] = step{}
+		if s.queue = s.queue[1:]; len(s.queue) == queueDepth/2 {
+			d.changed.Broadcast()
+		}
+		for next.counted != nil && next.counted.turn != d.retired && d.fault == nil {
+			d.changed.Wait()
+		}
+		failure := s.failure()
+		d.mu.Unlock()
+
+		switch {
+		case next.reach != nil:
+			next.reach.reach(failure)
+		case next.await == nil:
+			s.execute(next, failure)
+		case failure == nil:
+			s.await(next.await)
+		}
+	}
+}
+
+func (s *Stream) await(e *Event) {
+	if <-e.done; e.err != nil {
+		s.device.mu.Lock()
+		defer s.device.mu.Unlock()
+		s.err = fmt.Errorf("emu: stream %d waited for work that failed: %w", s.id, e.err)
+	}
+}
+
+// execute runs a kernel, unless the stream has failed. One that is skipped
+// gives its ticket back with nothing counted, which is the truth.
+func (s *Stream) execute(next step, failure error) {
+	d := s.device
+	var ran counts
+	start := time.Now()
+	if failure == nil {
+		err := guard.Call("its body", func() error {
+			ran = next.kernel.run()
+			return nil
+		})
+		if err != nil {
+			d.Fault(fmt.Errorf("kernel %q: %w", next.kernel.Name, err))
+			return
+		}
+	}
+	end := time.Now()
+
+	d.mu.Lock()
+	for i, n := range ran {
+		d.totals[i] += n
+	}
+	fate := d.records.fate
+	if next.counted != nil {
+		d.retired++
+		d.changed.Broadcast()
+	}
+	d.mu.Unlock()
+	if next.counted != nil {
+		d.finish(Record{Kernel: next.kernel.Name, dispatch: next.counted, counts: ran, start: start, end: end}, fate)
+	}
+}
+
+// Synchronize waits for the work queued so far on this stream. It invalidates a
+// capture on this stream, and none on another.
+func (s *Stream) Synchronize(ctx context.Context) error {
+	mark, err := s.Record()
+	if err != nil {
+		return err
+	}
+	return mark.wait(ctx)
+}

@@ -1,0 +1,142 @@
+// Package eventname parses event names: [component:::]NAME[:key=value]...
+package eventname
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/limits"
+)
+
+// The components that are not a GPU driver's name.
+const (
+	// GPU is the component of portable names.
+	GPU = "gpu"
+	// CPU is the component of the CPU driver.
+	CPU = "perf"
+)
+
+// Portable lists the names that every GPU driver maps to its own counters.
+var Portable = []string{driver.Waves, driver.Instructions, driver.BytesRead, driver.BytesWritten, driver.Busy}
+
+// aliases are PAPI's names for our components.
+var aliases = map[string]string{"rocp_sdk": "rocm", "perf_event": CPU}
+
+// Name is a parsed event name.
+type Name struct {
+	// Component is empty if none was written. Aliases are replaced.
+	Component string
+	// Device is 0 if none was written.
+	Device int
+	driver.Name
+}
+
+// Parse reads a name. An error is an ErrInvalidName that quotes the bad token.
+func Parse(text string) (Name, error) {
+	if len(text) > limits.NameBytes {
+		return Name{}, invalid(fmt.Sprintf("%.40q... has %d bytes, and the limit is %d", text, len(text), limits.NameBytes))
+	}
+	var name Name
+	rest := strings.TrimSpace(text)
+	if component, after, found := strings.Cut(rest, ":::"); found {
+		if err := checkToken(text, "component", component); err != nil {
+			return Name{}, err
+		}
+		name.Component, rest = strings.ToLower(component), after
+		if alias, ok := aliases[name.Component]; ok {
+			name.Component = alias
+		}
+	}
+	// PAPI writes CPU events with the name of their PMU, as in perf::TASK-CLOCK.
+	if after, found := strings.CutPrefix(rest, CPU+"::"); found && (name.Component == "" || name.Component == CPU) {
+		name.Component, rest = CPU, after
+	}
+	if before, _, found := strings.Cut(rest, "::"); found && name.Component == "" && !strings.Contains(before, ":") {
+		return Name{}, invalid(fmt.Sprintf("%q has two colons after %q, where a component takes three", text, before))
+	}
+
+	tokens := strings.Split(rest, ":")
+	name.Base = tokens[0]
+	if err := checkToken(text, "event", name.Base); err != nil {
+		return Name{}, err
+	}
+	if err := name.qualify(text, tokens[1:]); err != nil {
+		return Name{}, err
+	}
+
+	if name.Component == "" && strings.HasPrefix(name.Base, "PAPI_") && !strings.HasPrefix(name.Base, "PAPI_CUDA_") {
+		name.Component = CPU // a preset, such as PAPI_TOT_CYC
+	}
+	name.Portable = name.Component != CPU && slices.Contains(Portable, name.Base)
+	if name.Portable && len(name.Qualifiers) > 0 {
+		return Name{}, invalid(fmt.Sprintf("%q has the qualifier %q, but a portable name takes only device", text, name.Qualifiers[0].Key))
+	}
+	return name, nil
+}
+
+func (n *Name) qualify(text string, tokens []string) error {
+	seen := map[string]bool{}
+	for _, token := range tokens {
+		key, value, found := strings.Cut(token, "=")
+		if !found {
+			return invalid(fmt.Sprintf("%q has %q where key=value belongs", text, token))
+		}
+		if err := checkToken(text, "qualifier", key); err != nil {
+			return err
+		}
+		if err := checkToken(text, "value of "+key, value); err != nil {
+			return err
+		}
+		folded := strings.ToLower(key)
+		if seen[folded] {
+			return invalid(fmt.Sprintf("%q gives %q twice", text, key))
+		}
+		seen[folded] = true
+		if folded != "device" {
+			n.Qualifiers = append(n.Qualifiers, driver.Qualifier{Key: key, Value: value})
+			continue
+		}
+		index, err := strconv.ParseUint(value, 10, 31)
+		if err != nil {
+			return invalid(fmt.Sprintf("%q has %q where a device index such as device=0 belongs", text, token))
+		}
+		n.Device = int(index)
+	}
+	return nil
+}
+
+func checkToken(text, what, token string) error {
+	if token == "" {
+		return invalid(fmt.Sprintf("%q has an empty %s", text, what))
+	}
+	for _, r := range token {
+		letter := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
+		if !letter && (r < '0' || r > '9') && !strings.ContainsRune("_.-", r) {
+			return invalid(fmt.Sprintf("%q has %q in the %s %q", text, r, what, token))
+		}
+	}
+	return nil
+}
+
+func invalid(detail string) error {
+	return &driver.Error{Kind: driver.ErrInvalidName, Detail: detail, Remedy: "write [component:::]NAME[:key=value]..."}
+}
+
+// String spells the name so that Parse reads it back the same.
+func (n Name) String() string {
+	var b strings.Builder
+	if n.Component != "" {
+		b.WriteString(n.Component + ":::")
+	}
+	b.WriteString(n.Base)
+	for _, q := range n.Qualifiers {
+		b.WriteString(":" + q.Key + "=" + q.Value)
+	}
+	if n.Component != CPU || n.Device != 0 {
+		fmt.Fprintf(&b, ":device=%d", n.Device)
+	}
+	return b.String()
+}

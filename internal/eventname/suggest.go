@@ -1,0 +1,78 @@
+package eventname
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"strings"
+)
+
+const suggestions = 3
+
+// Suggest returns the few candidates that a mistyped name most likely meant.
+// Letter case is ignored, and so is a suffix such as ".sum" on either side. The
+// name's own suffix is kept in the answer.
+func Suggest(name string, candidates iter.Seq[string]) []string {
+	type match struct {
+		name     string
+		distance int
+	}
+	stem, suffix, dotted := strings.Cut(name, ".")
+	stem = strings.ToLower(stem)
+	limit := min(1+len(stem)/5, 4)
+
+	var matches []match
+	for candidate := range candidates {
+		otherStem, _, _ := strings.Cut(candidate, ".")
+		other := strings.ToLower(otherStem)
+		distance := limit + 1
+		if gap := len(other) - len(stem); -limit <= gap && gap <= limit {
+			distance = editDistance(stem, other)
+		}
+		if distance > limit {
+			if len(stem) < 4 || !strings.Contains(other, stem) {
+				continue
+			}
+			distance = limit + len(other) - len(stem) // part of a name ranks below any typo
+		}
+		if dotted && strings.Contains(otherStem, "__") && otherStem+"."+suffix != name {
+			candidate = otherStem + "." + suffix
+		}
+		if candidate != name {
+			matches = append(matches, match{candidate, distance})
+		}
+	}
+	slices.SortFunc(matches, func(a, b match) int {
+		return cmp.Or(cmp.Compare(a.distance, b.distance), cmp.Compare(a.name, b.name))
+	})
+	matches = slices.Compact(matches)
+
+	names := make([]string, min(len(matches), suggestions))
+	for i := range names {
+		names[i] = matches[i].name
+	}
+	return names
+}
+
+// editDistance counts insertions, deletions, changes and swaps of neighbours.
+func editDistance(a, b string) int {
+	older, old, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := 1; i <= len(a); i++ {
+		older, old, row = old, row, older
+		row[0] = i
+		for j := 1; j <= len(b); j++ {
+			change := old[j-1]
+			if a[i-1] != b[j-1] {
+				change++
+			}
+			row[j] = min(change, old[j]+1, row[j-1]+1)
+			if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
+				row[j] = min(row[j], older[j-2]+1)
+			}
+		}
+	}
+	return row[len(b)]
+}
