@@ -1,0 +1,32 @@
+// Command wavecount lists, checks and reads GPU hardware counters.
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wavecount/wavecount/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Execute(context.Background(), newRoot(), os.Args[1:]))
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "wavecount",
+		Short: "GPU hardware counters that include every completed kernel",
+	}
+	flags := new(cli.Flags)
+	flags.Register(root)
+
+	// What the machine can count.
+
+	// Measuring.
+
+	// Reading results.
+
+	return root
+}
