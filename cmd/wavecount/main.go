@@ -23,6 +23,7 @@ func newRoot() *cobra.Command {
 	flags.Register(root)
 
 	// What the machine can count.
+	root.AddCommand(newCheck(flags))
 
 	// Measuring.
 

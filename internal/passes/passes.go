@@ -1,0 +1,151 @@
+// Package passes turns what a user asked for, on the command line or in an
+// input file, into groups of events that each fit the hardware.
+package passes
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/eventname"
+	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/pmcfile"
+)
+
+// maxFailures bounds the groups reported, as each may search for suggestions.
+const maxFailures = 5
+
+// Pass is events that can be one EventSet, and the launches to count.
+type Pass struct {
+	// Events are canonical names. There is at least one.
+	Events []string
+	Filter pmcfile.Filter
+}
+
+// Request is what was asked for, before any device has seen it.
+type Request struct {
+	path   string
+	jobs   []pmcfile.Job
+	events []string
+}
+
+// Read loads the input file, unless path is empty, and prints its warnings. It
+// needs no GPU, so that a bad file is refused at once. Each argument is one
+// event, or several with commas or spaces between them.
+func Read(path string, arguments []string, warnings io.Writer) (*Request, error) {
+	r := &Request{path: path, events: Names(arguments)}
+	if path == "" {
+		return r, nil
+	}
+	file, err := pmcfile.Load(path)
+	if err != nil {
+		return nil, cli.Usage(err)
+	}
+	for _, warning := range file.Warnings {
+		fmt.Fprintln(warnings, "warning:", warning)
+	}
+	r.jobs = file.Jobs
+	return r, nil
+}
+
+// Names splits command-line arguments into event names.
+func Names(arguments []string) []string {
+	return strings.FieldsFunc(strings.Join(arguments, ","), func(c rune) bool { return c == ',' || unicode.IsSpace(c) })
+}
+
+// Empty reports whether nothing was asked for.
+func (r *Request) Empty() bool { return len(r.jobs) == 0 && len(r.events) == 0 }
+
+// Split gives the file's groups in order, and then the command line's events.
+// Groups are never merged. One that does not fit becomes several passes.
+//
+// A file may serve machines of several sizes, so its events for a device index
+// that this machine lacks are left out with a warning, as rocprofv3 leaves them.
+func (r *Request) Split(ctx context.Context, lib *counters.Library, warnings io.Writer) ([]Pass, error) {
+	// A backend that cannot list its devices fails below, if an event needs it.
+	devices, _ := lib.Devices(ctx)
+	s := splitter{lib: lib, devices: devices, path: r.path, warnings: warnings}
+	for _, job := range r.jobs {
+		for _, group := range job.Groups {
+			if len(s.failures) < maxFailures {
+				s.addGroup(group, job.Filter)
+			}
+		}
+	}
+	if _, err := s.add(r.events, pmcfile.Filter{}); err != nil {
+		if slices.ContainsFunc(r.events, s.absent) {
+			err = cli.Usage(err)
+		}
+		s.failures = append(s.failures, err)
+	}
+	if s.failures != nil {
+		return nil, multi.Join(s.failures...)
+	}
+	if s.passes == nil && !r.Empty() {
+		return nil, cli.Usage(fmt.Errorf("%s: every event is for a device that this machine lacks; `wavecount doctor` shows the devices", r.path))
+	}
+	return s.passes, nil
+}
+
+type splitter struct {
+	lib      *counters.Library
+	devices  []counters.Device
+	path     string
+	warnings io.Writer
+
+	passes   []Pass
+	failures []error
+}
+
+// add returns how many passes the events took.
+func (s *splitter) add(events []string, filter pmcfile.Filter) (int, error) {
+	groups, err := s.lib.Passes(events...)
+	for _, group := range groups {
+		s.passes = append(s.passes, Pass{Events: group, Filter: filter})
+	}
+	return len(groups), err
+}
+
+func (s *splitter) addGroup(group pmcfile.Group, filter pmcfile.Filter) {
+	warn := func(text string) {
+		fmt.Fprintln(s.warnings, "warning:", pmcfile.Problem{File: s.path, Line: group.Line, Text: text})
+	}
+	var present []string
+	for _, event := range group.Events {
+		if s.absent(event) {
+			warn(event + " is left out, since this machine has no such device")
+		} else {
+			present = append(present, event)
+		}
+	}
+	switch n, err := s.add(present, filter); {
+	case err != nil:
+		s.failures = append(s.failures, fmt.Errorf("%s: line %d: %w", s.path, group.Line, err))
+	case n > 1:
+		warn(fmt.Sprintf("the events do not fit one pass, and take %d", n))
+	}
+}
+
+// absent reports whether an event's backend has devices, but not the one named.
+func (s *splitter) absent(event string) bool {
+	name, err := eventname.Parse(event)
+	if err != nil {
+		return false
+	}
+	anyGPU := name.Component == "" || name.Component == eventname.GPU
+	others := false
+	for _, d := range s.devices {
+		if d.Backend == name.Component || anyGPU && d.Backend != eventname.CPU {
+			if d.Index == name.Device {
+				return false
+			}
+			others = true
+		}
+	}
+	return others
+}
