@@ -2,6 +2,7 @@ package pmcfile
 
 import (
 	"bytes"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -13,6 +14,9 @@ import (
 )
 
 var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
+
+// codeFence comes along when an example is copied from Markdown.
+var codeFence = regexp.MustCompile("(?m)^```\\w* *$")
 
 // decode returns the file as UTF-8 with "\n" for line ends, and without the
 // invisible characters that editors and web pages leave in text.
@@ -36,7 +40,7 @@ func (r *reader) decode(data []byte) (string, error) {
 		c, _ := utf8.DecodeRuneInString(text[i:])
 		return "", r.problem(lineAt(text, i), "control character %U: the file is not plain text; save it as UTF-8", c)
 	}
-	return text, nil
+	return codeFence.ReplaceAllString(text, ""), nil
 }
 
 // guessEncoding goes by the byte order mark or, as YAML does, by the zero bytes

@@ -66,6 +66,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"CR":              replace("\n", "\r"),
 		"no last newline": strings.TrimSpace,
 		"Ctrl-Z":          func(s string) string { return s + "\x1a" },
+		"Markdown":        func(s string) string { return "```text\n" + s + "```\n" },
 		"blank lines":     replace("\n", " \n\n"),
 		"no-break spaces": replace(" ", "\u00a0"),
 		"Windows-1252":    replace(" ", "\xa0"),

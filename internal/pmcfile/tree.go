@@ -56,8 +56,8 @@ var tabIndent = regexp.MustCompile(`(?m)^[ -]*\t[ \t]*[^\s#]`)
 func (r *reader) yamlProblem(text string, err error) Problem {
 	line, cause := 0, err.Error()
 	if m := yamlError.FindStringSubmatch(cause); m != nil {
-		line, _ = strconv.Atoi(m[1]) // 0 where the parser names no line
-		cause = m[2]
+		line, _ = strconv.Atoi(m[1])
+		line, cause = max(line, 1), m[2] // the parser leaves out "line 1"
 	}
 	if strings.Contains(cause, "exceeded max depth") {
 		return r.tooDeep(line)
