@@ -1,0 +1,148 @@
+//go:build linux && amd64
+
+package perf
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/wavecount/wavecount/counters/driver"
+)
+
+// New returns the driver for perf_event_open. It has one device, the CPU.
+func New() driver.Driver { return backend{linux{}} }
+
+// backend is its own Conn, since only a Probe holds anything.
+type backend struct{ source source }
+
+func (backend) Name() string { return "perf" }
+
+func (b backend) Open(context.Context, driver.Config) (driver.Conn, error) { return b, nil }
+
+func (backend) Close(context.Context) error { return nil }
+
+func (backend) Describe() []driver.Fact {
+	return []driver.Fact{{Name: "kernel.perf_event_paranoid", Value: paranoia()}}
+}
+
+func (b backend) Devices(context.Context) ([]driver.Device, error) {
+	d := &device{
+		source:  b.source,
+		info:    driver.DeviceInfo{Name: "CPU", Arch: runtime.GOARCH},
+		inherit: unix.PerfBitInherit | bitInheritThread,
+	}
+	taskClock := []spec{defaults(&events[0])}
+	err := d.try(taskClock, d.inherit)
+	if errors.Is(err, unix.EINVAL) {
+		d.inherit = unix.PerfBitInherit
+		d.info.Warnings = []string{"before Linux 5.13, CPU events of the whole process include the child processes that it starts; use a thread-scoped set to leave them out"}
+		err = d.try(taskClock, d.inherit)
+	}
+	switch {
+	case errors.Is(err, driver.ErrPermission), errors.Is(err, driver.ErrUnsupported):
+		d.info.Unusable = err
+	case err != nil:
+		return nil, err
+	}
+	return []driver.Device{d}, nil
+}
+
+type device struct {
+	source  source
+	info    driver.DeviceInfo
+	inherit uint64 // the attribute bits that pass an event on to new threads
+}
+
+func (d *device) Info() driver.DeviceInfo { return d.info }
+
+// try asks whether the kernel accepts a group, without starting it.
+func (d *device) try(group []spec, bits uint64) error {
+	p := &probe{source: d.source}
+	_, err := p.open(group, 0, bits, 0)
+	if closeErr := p.Close(); err == nil {
+		err = closeErr
+	}
+	return err
+}
+
+// lacks returns an error if the machine has no counter for an event. Other
+// failures may pass, so they are left for Probe to report.
+func (d *device) lacks(e *event) error {
+	if !e.hardware() {
+		return nil
+	}
+	if err := d.try([]spec{defaults(e)}, 0); errors.Is(err, driver.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+// Events leaves out the hardware events that this machine cannot count.
+func (d *device) Events() iter.Seq2[driver.EventInfo, error] {
+	return func(yield func(driver.EventInfo, error) bool) {
+		for i := range events {
+			e := &events[i]
+			info := driver.EventInfo{Name: e.name(), Unit: e.unit, Description: e.description}
+			if e.nature == byLevel {
+				info.Qualifiers = []string{"u=0..1", "k=0..1"}
+			}
+			if d.lacks(e) == nil && !yield(info, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (d *device) Resolve(name driver.Name) (driver.Metric, error) {
+	s, err := lookup(name)
+	if err != nil {
+		return driver.Metric{}, err
+	}
+	if err := d.lacks(s.event); err != nil {
+		return driver.Metric{}, err
+	}
+	metric := driver.Metric{
+		Name:        s.String(),
+		Unit:        s.unit,
+		Description: s.description,
+		Inputs:      []driver.Counter{driver.Counter(s.String())},
+		Additive:    true,
+		TimeShared:  s.hardware(),
+	}
+	if metric.TimeShared {
+		metric.Inputs = append(metric.Inputs, timeEnabled, timeRunning)
+	}
+	return metric, nil
+}
+
+func (d *device) Check(counters []driver.Counter) error {
+	l, err := newLayout(counters)
+	if err != nil || len(l.hardware.specs) < 2 {
+		return err
+	}
+	if err := d.try(l.hardware.specs, 0); errors.Is(err, driver.ErrConflict) {
+		return err
+	}
+	return nil
+}
+
+func (d *device) Probe(counters []driver.Counter, thread driver.ThreadID) (driver.Probe, error) {
+	l, err := newLayout(counters)
+	if err != nil {
+		return nil, err
+	}
+	p := &probe{source: d.source, switches: nowhere, words: make([]uint64, groupHeader+len(counters))}
+	if thread == 0 {
+		err = d.attachProcess(p, l)
+	} else {
+		err = p.attachThread(l, int(thread))
+	}
+	if err != nil {
+		return nil, p.abandon(err)
+	}
+	return p, nil
+}
