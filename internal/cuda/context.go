@@ -62,18 +62,19 @@ func (a *API) WithPrimary(device int, f func(Context) error) error {
 	return firstOf(f(ctx), a.Call("cuDevicePrimaryCtxRelease_v2", uintptr(device)))
 }
 
-// PerThreadStream is CU_STREAM_PER_THREAD.
-const PerThreadStream = 2
+// CurrentFault returns the fault that the driver has on record for the calling
+// thread's context, if any. It does not wait, and no capture notices it.
+func (a *API) CurrentFault() error {
+	_, err := a.Get("cuCtxGetLimit", 0)
+	return faultOnly(err)
+}
 
-// Fault returns the fault that the driver has on record for the device's
-// primary context, if any. It does not wait, and no capture notices it.
+// Fault is CurrentFault for a device's primary context.
 func (a *API) Fault(device int) error {
-	err := a.WithPrimary(device, func(ctx Context) error {
-		return a.In(ctx, func() error {
-			_, err := a.Get("cuCtxGetLimit", 0)
-			return err
-		})
-	})
+	return faultOnly(a.WithPrimary(device, func(ctx Context) error { return a.In(ctx, a.CurrentFault) }))
+}
+
+func faultOnly(err error) error {
 	if errors.Is(err, driver.ErrDeviceFault) {
 		return err
 	}

@@ -3,6 +3,7 @@
 package cuptiapi
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"runtime"
@@ -103,13 +104,6 @@ func (l *Library) Version() (int, error) {
 	return int(version), err
 }
 
-// Timestamp reads CUPTI's clock, in nanoseconds.
-func (l *Library) Timestamp() (uint64, error) {
-	var now uint64
-	err := l.call("cuptiGetTimestamp", uintptr(unsafe.Pointer(&now)))
-	return now, err
-}
-
 type initializeParams struct{ header }
 
 // Initialize readies the profiler, once. It needs cuInit but no context.
@@ -133,12 +127,13 @@ type chipNameParams struct {
 
 // ChipName returns the name by which the host API knows a device.
 func (l *Library) ChipName(device int) (string, error) {
-	if err := l.Initialize(); err != nil {
-		return "", err
-	}
+	// A user who may not count may still be able to list.
+	notReady := l.Initialize()
 	p := &chipNameParams{deviceIndex: device}
-	err := invoke(l, "cuptiDeviceGetChipName", p)
-	return dl.GoString(p.pChipName), err
+	if err := invoke(l, "cuptiDeviceGetChipName", p); err != nil {
+		return "", cmp.Or(notReady, err)
+	}
+	return dl.GoString(p.pChipName), nil
 }
 
 // Subscriber is a CUpti_SubscriberHandle. CUPTI allows one in a process.

@@ -8,14 +8,8 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 )
 
-// The CUptiResult values that callers tell apart.
-const (
-	CodeOutOfMemory = 8
-	CodeUnknown     = 999
-)
-
-// Code returns the vendor's code inside err, or 0.
-func Code(err error) int {
+// codeOf returns the vendor's code inside err, or 0.
+func codeOf(err error) int {
 	var failure *driver.Error
 	if errors.As(err, &failure) {
 		return failure.Code

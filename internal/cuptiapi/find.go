@@ -111,7 +111,7 @@ func (l *Library) Path() string { return l.lib.Path }
 
 // functions is everything that this package calls.
 var functions = []string{
-	"cuptiGetVersion", "cuptiGetResultString", "cuptiGetTimestamp",
+	"cuptiGetVersion", "cuptiGetResultString",
 	"cuptiSubscribe", "cuptiUnsubscribe", "cuptiEnableCallback",
 	"cuptiProfilerInitialize", "cuptiDeviceGetChipName",
 

@@ -55,9 +55,9 @@ func (h *Hub) beginCapture(id capture.ID, context uintptr) bool {
 		current, err := h.cuda.CurrentDevice()
 		for device, l := range h.allListeners() {
 			if err == nil && device == current {
-				l.BeforeCapture(context, h.Gate(context))
+				l.BeforeCapture(context)
 			} else {
-				l.BeforeCapture(0, nil)
+				l.BeforeCapture(0)
 			}
 		}
 	}

@@ -24,9 +24,11 @@ type Driver interface {
 type Listener interface {
 	// Launch is called before a launch that found its gate closed.
 	Launch(l *Launch)
-	// BeforeCapture is called before the first of overlapping captures begins.
-	// The gate is that of the capturing context if it is on this device, or nil.
-	BeforeCapture(context uintptr, gate *Gate)
+	// BeforeCapture is called before the first of overlapping captures begins,
+	// with the capturing context if it is on this device, and otherwise 0.
+	BeforeCapture(context uintptr)
+	// InCapture is called instead if the listener arrives during a capture.
+	InCapture()
 	// AfterCapture is called when the last of them has ended.
 	AfterCapture()
 	// ContextEnding is called before a context, of any device, is destroyed.
@@ -128,7 +130,7 @@ func (h *Hub) claim(device int, l Listener) bool {
 	}
 	h.mu.Unlock()
 	if !taken && len(h.captures) > 0 {
-		l.BeforeCapture(0, nil)
+		l.InCapture()
 	}
 	return !taken
 }

@@ -1,0 +1,167 @@
+//go:build linux && amd64
+
+package cupti
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"os"
+	"regexp"
+	"strconv"
+	"sync"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/cuptiapi"
+	"github.com/wavecount/wavecount/internal/cuptihook"
+	"github.com/wavecount/wavecount/internal/cuptimetric"
+)
+
+// New returns the driver for NVIDIA's CUPTI. It loads nothing until it is opened.
+func New() driver.Driver { return backend{} }
+
+type backend struct{}
+
+func (backend) Name() string { return "cuda" }
+
+func (backend) Open(ctx context.Context, cfg driver.Config) (driver.Conn, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if cfg.Mode != driver.Sampling && cfg.Mode != driver.Intercept {
+		return nil, &driver.Error{Kind: driver.ErrUnsupported, Detail: cfg.Mode.String()}
+	}
+	api, err := cuda.Init()
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{cuda: api, mode: cfg.Mode}
+	if c.count, err = api.DeviceCount(); err != nil {
+		return nil, err
+	}
+	if c.count == 0 {
+		return nil, &driver.Error{Kind: driver.ErrNoDevice, Detail: "the CUDA driver sees no GPU"}
+	}
+	if c.cupti, c.hub, err = api.CUPTI(); err != nil {
+		return nil, err
+	}
+	if cfg.Mode == driver.Intercept {
+		// Watching from now lets a Start know of a capture that began before
+		// it. A failure here recurs at Start, and listing works regardless.
+		c.unwatch, _ = c.hub.Watch()
+	}
+	return c, nil
+}
+
+type conn struct {
+	cuda    *cuda.API
+	cupti   *cuptiapi.Library
+	hub     *cuptihook.Hub
+	mode    driver.Mode
+	count   int
+	unwatch func() error // may be nil
+}
+
+func (c *conn) Devices(context.Context) ([]driver.Device, error) {
+	devices := make([]driver.Device, c.count)
+	for i := range devices {
+		d := &device{conn: c}
+		var err error
+		if d.info, err = c.cuda.DeviceInfo(i); err != nil {
+			d.info.Unusable = err
+		}
+		d.info.SlowStart = true
+		if c.mode == driver.Intercept {
+			d.info.Ranges = true
+			devices[i] = interceptor{d}
+		} else {
+			d.info.PollEvery = pollEvery
+			devices[i] = sampler{d}
+		}
+	}
+	return devices, nil
+}
+
+func (c *conn) Close(context.Context) error {
+	if c.unwatch == nil {
+		return nil
+	}
+	return c.unwatch()
+}
+
+var adminOnly = regexp.MustCompile(`(?m)^RmProfilingAdminOnly: (\d)`)
+
+func (c *conn) Describe() []driver.Fact {
+	facts := []driver.Fact{{Name: "driver library", Value: c.cuda.Path()}}
+	if version, err := c.cuda.Version(); err == nil {
+		facts = append(facts, driver.Fact{Name: "driver CUDA version", Value: fmt.Sprintf("%d.%d", version/1000, version%1000/10)})
+	}
+	facts = append(facts, driver.Fact{Name: "CUPTI library", Value: c.cupti.Path()})
+	if version, err := c.cupti.Version(); err == nil {
+		facts = append(facts, driver.Fact{Name: "CUPTI API version", Value: strconv.Itoa(version)})
+	}
+	params, _ := os.ReadFile("/proc/driver/nvidia/params") // a container may lack it
+	if match := adminOnly.FindSubmatch(params); match != nil {
+		facts = append(facts, driver.Fact{Name: "counters need CAP_SYS_ADMIN", Value: strconv.FormatBool(match[1][0] != '0')})
+	}
+	if visible, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set {
+		facts = append(facts, driver.Fact{Name: "CUDA_VISIBLE_DEVICES", Value: visible})
+	}
+	return facts
+}
+
+// device is what the two modes have in common.
+type device struct {
+	*conn
+	info driver.DeviceInfo
+
+	mu      sync.Mutex // covers metrics
+	metrics *cuptimetric.Catalogue
+}
+
+func (d *device) Info() driver.DeviceInfo { return d.info }
+
+// catalogue is made at first use, since it takes 0.1 s and 100 MB.
+func (d *device) catalogue() (*cuptimetric.Catalogue, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.metrics != nil {
+		return d.metrics, nil
+	}
+	err := d.cuda.Relaxed(func() error {
+		chip, err := d.cupti.ChipName(d.info.Index)
+		if err == nil {
+			d.metrics, err = cuptimetric.For(d.cupti, chip, d.mode)
+		}
+		return err
+	})
+	return d.metrics, err
+}
+
+func (d *device) Events() iter.Seq2[driver.EventInfo, error] {
+	return func(yield func(driver.EventInfo, error) bool) {
+		c, err := d.catalogue()
+		if err != nil {
+			yield(driver.EventInfo{}, err)
+			return
+		}
+		c.Events()(yield)
+	}
+}
+
+func (d *device) Resolve(name driver.Name) (driver.Metric, error) {
+	c, err := d.catalogue()
+	if err != nil {
+		return driver.Metric{}, err
+	}
+	return c.Resolve(name)
+}
+
+func (d *device) Check(counters []driver.Counter) error {
+	c, err := d.catalogue()
+	if err != nil {
+		return err
+	}
+	return c.Check(counters)
+}

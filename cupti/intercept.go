@@ -1,0 +1,205 @@
+//go:build linux && amd64
+
+package cupti
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/hashicorp/go-multierror"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/cuptiapi"
+	"github.com/wavecount/wavecount/internal/cuptihook"
+	"github.com/wavecount/wavecount/internal/cuptimetric"
+)
+
+type interceptor struct{ *device }
+
+func (d interceptor) Intercept(ctx context.Context, sink driver.Sink) (driver.Interception, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	s := &session{device: d.device, sink: sink, turn: make(chan struct{}, 1)}
+	var err error
+	if s.detach, err = d.hub.Attach(d.info.Index, listener{s}); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// session is the hold on one device in intercept mode.
+//
+// No launch may reach the device while no range is open, or it would go
+// uncounted. So a context's gate is open only while a range with a ticket is,
+// and every change of range first closes the gate.
+type session struct {
+	device *device
+	sink   driver.Sink
+	detach func() error
+
+	// turn is the lock over everything below. A channel serves the threads in
+	// order, so a reader that never pauses cannot starve a launch, and lets the
+	// core's calls give up.
+	turn chan struct{}
+
+	layout    *driver.Layout
+	plan      *cuptimetric.Plan
+	capturing bool // some stream of the process is; CUPTI must not be called
+	over      bool // closed or faulted
+
+	// The device has one counter session, so only one context is armed.
+	ranges  *cuptiapi.Ranges // nil if none is
+	context uintptr
+	gate    *cuptihook.Gate
+
+	open   *span  // the range that is open, or nil
+	closed []span // the ranges that are closed and not yet collected
+
+	kernels kernelTable
+}
+
+func (s *session) lock()   { s.turn <- struct{}{} }
+func (s *session) unlock() { <-s.turn }
+
+func (s *session) lockWithin(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case s.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func duringCapture(what string) error {
+	return &driver.Error{
+		Kind: driver.ErrCaptureActive, Detail: what + " would invalidate it",
+		Remedy: "try again when the capture has ended, or use sampling mode",
+	}
+}
+
+func (s *session) Configure(ctx context.Context, layout *driver.Layout) error {
+	// Arming now lets Start report a refusal. If the program has no primary
+	// context, the first launch arms whichever context it uses.
+	configured := false
+	err := s.device.cuda.WithPrimary(s.device.info.Index, func(primary uintptr) error {
+		configured = true
+		return s.configure(ctx, layout, primary)
+	})
+	if configured || err != nil {
+		return err
+	}
+	return s.configure(ctx, layout, 0)
+}
+
+func (s *session) configure(ctx context.Context, layout *driver.Layout, primary uintptr) error {
+	if err := s.lockWithin(ctx); err != nil {
+		return err
+	}
+	defer s.unlock()
+	if s.over {
+		return errors.New("the CUDA device's counter session has ended")
+	}
+	same := s.plan != nil && slices.Equal(s.plan.Counters, layout.Counters)
+	if s.capturing && (!same || s.open == nil || s.open.stale) {
+		return duringCapture("starting the counters")
+	}
+	target := primary
+	if s.ranges != nil {
+		target = s.context
+	}
+	if !same {
+		if err := s.replan(layout.Counters, target); err != nil {
+			return err
+		}
+	} else if s.ranges == nil && target != 0 {
+		if err := s.arm(target); err != nil {
+			return err
+		}
+	}
+	s.layout = layout
+	// The flags have changed, and only the slow path reads them.
+	if s.gate != nil {
+		s.gate.Shut()
+	}
+	s.device.hub.EndBypass()
+	return nil
+}
+
+// replan switches to other counters. After a failure the old plan stands, and
+// the next launch arms it again.
+func (s *session) replan(counters []driver.Counter, target uintptr) error {
+	catalogue, err := s.device.catalogue()
+	if err != nil {
+		return err
+	}
+	plan, err := catalogue.Plan(counters)
+	if err != nil {
+		return err
+	}
+	if err = s.finish(); err == nil {
+		plan, s.plan = s.plan, plan
+		if target != 0 {
+			err = s.arm(target)
+		}
+		if err != nil {
+			plan, s.plan = s.plan, plan
+		}
+	}
+	if plan != nil {
+		plan.Close()
+	}
+	return err
+}
+
+// Synchronize also delivers, since CUPTI has nothing to show for a range until
+// the profiler stops, and a launch in between would open another.
+func (s *session) Synchronize(ctx context.Context, cut driver.Ticket) error {
+	if err := s.lockWithin(ctx); err != nil {
+		return err
+	}
+	defer s.unlock()
+	due := func(r span) bool { return r.ticket != 0 && r.ticket <= cut }
+	if !slices.ContainsFunc(s.closed, due) && (s.open == nil || !due(*s.open)) {
+		return nil
+	}
+	if s.capturing {
+		return duringCapture("collecting the kernels that ran since it began")
+	}
+	err := s.onDevice(func() error {
+		if err := s.collect(); err != nil {
+			return err
+		}
+		return s.ranges.Restart()
+	})
+	if errors.Is(err, driver.ErrDeviceFault) {
+		return err
+	}
+	return nil // the tickets carry any other failure
+}
+
+func (s *session) Flush(context.Context) error { return nil }
+
+func (s *session) Close(ctx context.Context) error {
+	if err := s.lockWithin(ctx); err != nil {
+		return err
+	}
+	if s.capturing && s.ranges != nil {
+		s.unlock()
+		return duringCapture("releasing the counters")
+	}
+	err := s.finish()
+	if errors.Is(err, driver.ErrDeviceFault) {
+		err = nil // the sink has it, and the counters are released
+	}
+	if s.plan != nil {
+		s.plan.Close()
+	}
+	s.plan, s.over = nil, true
+	s.unlock()
+	return multierror.Append(nil, err, s.detach()).ErrorOrNil()
+}

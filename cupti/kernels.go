@@ -1,0 +1,82 @@
+//go:build linux && amd64
+
+package cupti
+
+import (
+	"github.com/ianlancetaylor/demangle"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/cuptihook"
+)
+
+const (
+	// rememberedKernels bounds the table, for programs that compile kernels
+	// without end.
+	rememberedKernels = 1 << 14
+	// longestNameBits bounds a demangled name, which can grow exponentially.
+	longestNameBits = 14
+)
+
+// duringCaptureKernel names the one row that holds all that ran during a capture.
+var duringCaptureKernel = &driver.Kernel{Name: "(kernels that ran during a graph capture)"}
+
+// kernelTable holds the kernels seen so far. It goes by name, since the driver
+// reuses the handles of modules that are unloaded.
+type kernelTable struct {
+	bySymbol map[string]*driver.Kernel
+	lastID   uint64
+}
+
+func (t *kernelTable) find(api *cuda.API, symbol string, function uintptr) *driver.Kernel {
+	if k := t.bySymbol[symbol]; k != nil {
+		return k
+	}
+	if t.bySymbol == nil || len(t.bySymbol) == rememberedKernels {
+		t.bySymbol = map[string]*driver.Kernel{}
+	}
+	t.lastID++
+	k := &driver.Kernel{Name: demangle.Filter(symbol, demangle.MaxLength(longestNameBits)), ID: t.lastID}
+	if function != 0 {
+		const attrSharedBytes, attrLocalBytes, attrRegisters = 1, 3, 4
+		k.SharedBytes = attribute(api, function, attrSharedBytes)
+		k.ScratchBytes = attribute(api, function, attrLocalBytes)
+		k.VGPRs = attribute(api, function, attrRegisters)
+	}
+	t.bySymbol[symbol] = k
+	return k
+}
+
+// attribute asks about a CUfunction or a CUkernel, since a launch takes either.
+// It returns 0 for not known.
+func attribute(api *cuda.API, function, which uintptr) uint32 {
+	if value, err := api.Get("cuFuncGetAttribute", which, function); err == nil {
+		return uint32(value)
+	}
+	if device, err := api.CurrentDevice(); err == nil {
+		if value, err := api.Get("cuKernelGetAttribute", which, function, uintptr(device)); err == nil {
+			return uint32(value)
+		}
+	}
+	return 0
+}
+
+// describe says what the first launch of a range is.
+func (s *session) describe(l *cuptihook.Launch, split driver.Flags) driver.Launch {
+	launch := driver.Launch{Layout: s.layout, Stage: driver.Held, Thread: l.Thread}
+	if split&driver.Rows == 0 {
+		return launch
+	}
+	if s.capturing {
+		launch.Kernel = duringCaptureKernel
+		return launch
+	}
+	function, shape := l.Kernel()
+	launch.Kernel = s.kernels.find(s.device.cuda, l.Symbol(), function)
+	launch.Stream, launch.Correlation, launch.Graph = uint64(l.Stream()), uint64(l.Correlation()), l.Graph()
+	launch.Workgroup = shape.Block
+	for i, blocks := range shape.Grid {
+		launch.Grid[i] = uint64(blocks) * uint64(shape.Block[i])
+	}
+	return launch
+}

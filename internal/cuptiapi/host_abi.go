@@ -1,0 +1,237 @@
+//go:build linux && amd64
+
+package cuptiapi
+
+import (
+	"sync"
+
+	"github.com/wavecount/wavecount/internal/dl"
+)
+
+// Profiler is a CUpti_ProfilerType. Each has a catalogue of its own.
+type Profiler uint32
+
+// The profilers.
+const (
+	RangeProfiling Profiler = iota
+	PMSampling
+)
+
+// MetricType is a CUpti_MetricType.
+type MetricType uint32
+
+// The types of metric.
+const (
+	Counter MetricType = iota
+	Ratio
+	Throughput
+)
+
+type hostInitializeParams struct {
+	header
+	profilerType              Profiler
+	pChipName                 *byte
+	pCounterAvailabilityImage *byte
+	pHostObject               uintptr
+}
+
+type hostDeinitializeParams struct {
+	header
+	pHostObject uintptr
+}
+
+type baseMetricsParams struct {
+	header
+	pHostObject   uintptr
+	metricType    MetricType
+	ppMetricNames **byte
+	numMetrics    int
+}
+
+type subMetricsParams struct {
+	header
+	pHostObject     uintptr
+	metricType      MetricType
+	pMetricName     *byte
+	numOfSubmetrics int
+	ppSubMetrics    **byte
+}
+
+type propertiesParams struct {
+	header
+	pHostObject  uintptr
+	pMetricName  *byte
+	pDescription *byte
+	pHwUnit      *byte
+	pDimUnit     *byte
+	metricType   MetricType
+}
+
+type addMetricsParams struct {
+	header
+	pHostObject   uintptr
+	ppMetricNames **byte
+	numMetrics    int
+}
+
+type configSizeParams struct {
+	header
+	pHostObject     uintptr
+	configImageSize int
+}
+
+type configImageParams struct {
+	header
+	pHostObject     uintptr
+	configImageSize int
+	pConfigImage    *byte
+}
+
+type passesParams struct {
+	header
+	configImageSize int
+	pConfigImage    *byte
+	numOfPasses     int
+}
+
+type evaluateParams struct {
+	header
+	pHostObject          uintptr
+	pCounterDataImage    *byte
+	counterDataImageSize int
+	rangeIndex           int
+	ppMetricNames        **byte
+	numMetrics           int
+	pMetricValues        *float64
+}
+
+// hostMu covers the making, querying and freeing of host objects, which share
+// CUPTI's tables of each chip.
+var hostMu sync.Mutex
+
+// Host knows the metrics of one chip. It needs neither a GPU nor a driver.
+type Host struct {
+	lib    *Library
+	handle uintptr
+}
+
+// NewHost takes a chip name such as "GH100".
+func (l *Library) NewHost(profiler Profiler, chip string) (*Host, error) {
+	hostMu.Lock()
+	defer hostMu.Unlock()
+	name := newCStrings(chip)
+	defer name.free()
+	p := &hostInitializeParams{profilerType: profiler, pChipName: *name.array()}
+	if err := invoke(l, "cuptiProfilerHostInitialize", p); err != nil {
+		return nil, err
+	}
+	return &Host{lib: l, handle: p.pHostObject}, nil
+}
+
+// Close frees the host object.
+func (h *Host) Close() error {
+	hostMu.Lock()
+	defer hostMu.Unlock()
+	return invoke(h.lib, "cuptiProfilerHostDeinitialize", &hostDeinitializeParams{pHostObject: h.handle})
+}
+
+// BaseMetrics lists the metrics of one type, without their suffixes.
+func (h *Host) BaseMetrics(kind MetricType) ([]string, error) {
+	hostMu.Lock()
+	defer hostMu.Unlock()
+	p := &baseMetricsParams{pHostObject: h.handle, metricType: kind}
+	if err := invoke(h.lib, "cuptiProfilerHostGetBaseMetrics", p); err != nil {
+		return nil, err
+	}
+	return goStrings(p.ppMetricNames, p.numMetrics), nil
+}
+
+// Suffixes lists what may follow a base metric, as in ".sum.per_second".
+func (h *Host) Suffixes(kind MetricType, base string) ([]string, error) {
+	hostMu.Lock()
+	defer hostMu.Unlock()
+	name := newCStrings(base)
+	defer name.free()
+	p := &subMetricsParams{pHostObject: h.handle, metricType: kind, pMetricName: *name.array()}
+	if err := invoke(h.lib, "cuptiProfilerHostGetSubMetrics", p); err != nil {
+		return nil, err
+	}
+	return goStrings(p.ppSubMetrics, p.numOfSubmetrics), nil
+}
+
+// Describe returns the description and the unit of a base metric.
+func (h *Host) Describe(base string) (description, unit string, err error) {
+	hostMu.Lock()
+	defer hostMu.Unlock()
+	name := newCStrings(base)
+	defer name.free()
+	p := &propertiesParams{pHostObject: h.handle, pMetricName: *name.array()}
+	err = invoke(h.lib, "cuptiProfilerHostGetMetricProperties", p)
+	return dl.GoString(p.pDescription), dl.GoString(p.pDimUnit), err
+}
+
+// Config is a list of metrics, scheduled on a chip's hardware.
+type Config struct {
+	// Passes is how many times the work must run for all to be counted.
+	Passes int
+
+	host    *Host // its own, since a host object never forgets a metric
+	metrics *cStrings
+	image   []byte
+	values  []float64
+}
+
+// NewConfig schedules metrics, given by their full names.
+func (l *Library) NewConfig(profiler Profiler, chip string, metrics []string) (*Config, error) {
+	host, err := l.NewHost(profiler, chip)
+	if err != nil {
+		return nil, err
+	}
+	c := &Config{host: host, metrics: newCStrings(metrics...), values: make([]float64, len(metrics)+1)}
+	c.metrics.pinner.Pin(&c.values[0])
+	if err := c.schedule(); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Config) schedule() (err error) {
+	hostMu.Lock()
+	defer hostMu.Unlock()
+	l, host := c.host.lib, c.host.handle
+	add := &addMetricsParams{pHostObject: host, ppMetricNames: c.metrics.array(), numMetrics: c.metrics.count()}
+	if err := invoke(l, "cuptiProfilerHostConfigAddMetrics", add); err != nil {
+		return err
+	}
+	size := &configSizeParams{pHostObject: host}
+	if err := invoke(l, "cuptiProfilerHostGetConfigImageSize", size); err != nil {
+		return err
+	}
+	if c.image, err = mapImage(size.configImageSize); err != nil {
+		return err
+	}
+	image := &configImageParams{pHostObject: host, configImageSize: len(c.image), pConfigImage: &c.image[0]}
+	if err := invoke(l, "cuptiProfilerHostGetConfigImage", image); err != nil {
+		return err
+	}
+	passes := &passesParams{configImageSize: len(c.image), pConfigImage: &c.image[0]}
+	err = invoke(l, "cuptiProfilerHostGetNumOfPasses", passes)
+	c.Passes = passes.numOfPasses
+	return err
+}
+
+// evaluate returns the metrics of one range or sample, until the next call.
+func (c *Config) evaluate(data []byte, index int) ([]float64, error) {
+	return c.values[:c.metrics.count()], invoke(c.host.lib, "cuptiProfilerHostEvaluateToGpuValues", &evaluateParams{
+		pHostObject: c.host.handle, pCounterDataImage: &data[0], counterDataImageSize: len(data), rangeIndex: index,
+		ppMetricNames: c.metrics.array(), numMetrics: c.metrics.count(), pMetricValues: &c.values[0],
+	})
+}
+
+// Close frees the config, which no profiler may be using.
+func (c *Config) Close() {
+	_ = c.host.Close() // fails only for a handle that CUPTI did not give
+	c.metrics.free()
+	unmapImage(c.image)
+}

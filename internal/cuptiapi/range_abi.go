@@ -1,0 +1,236 @@
+//go:build linux && amd64
+
+package cuptiapi
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+)
+
+// RangeCapacity is how many ranges fit between Start and Stop. CUPTI drops any
+// more without a word. The cost of a Start grows with it.
+const RangeCapacity = 16
+
+// Auto ranges would silently skip the program's graph launches.
+const (
+	userRange  = 2
+	userReplay = 3
+)
+
+type rangeEnableParams struct {
+	header
+	ctx                  uintptr
+	pRangeProfilerObject uintptr
+}
+
+// rangeParams serves Start, PopRange and Disable.
+type rangeParams struct {
+	header
+	pRangeProfilerObject uintptr
+}
+
+type rangeDataSizeParams struct {
+	header
+	pRangeProfilerObject uintptr
+	pMetricNames         **byte
+	numMetrics           int
+	maxNumOfRanges       int
+	maxNumRangeTreeNodes uint32
+	counterDataSize      int
+}
+
+type rangeImageParams struct {
+	header
+	pRangeProfilerObject uintptr
+	counterDataSize      int
+	pCounterData         *byte
+}
+
+type rangeConfigParams struct {
+	header
+	pRangeProfilerObject uintptr
+	configSize           int
+	pConfig              *byte
+	counterDataImageSize int
+	pCounterDataImage    *byte
+	rangeMode            uint32 `c:"range"`
+	replayMode           uint32
+	maxRangesPerPass     int
+	numNestingLevels     uint16
+	minNestingLevel      uint16
+	passIndex            int
+	targetNestingLevel   uint16
+}
+
+type rangePushParams struct {
+	header
+	pRangeProfilerObject uintptr
+	pRangeName           *byte
+}
+
+type rangeStopParams struct {
+	header
+	pRangeProfilerObject uintptr
+	passIndex            int
+	targetNestingLevel   int
+	isAllPassSubmitted   uint8
+}
+
+type rangeDecodeParams struct {
+	header
+	pRangeProfilerObject uintptr
+	numOfRangeDropped    int
+}
+
+type rangeInfoParams struct {
+	header
+	pCounterDataImage    *byte
+	counterDataImageSize int
+	numTotalRanges       int
+}
+
+// Ranges is the range profiler of one context, which must be current for every
+// call. Any call breaks a graph capture that is open.
+type Ranges struct {
+	lib     *Library
+	config  *Config
+	handle  uintptr
+	image   []byte
+	names   *cStrings // distinct, since CUPTI merges ranges of one name
+	started bool
+	pushed  int
+}
+
+// EnableRanges claims the GPU's counters and starts the profiler.
+func (c *Config) EnableRanges(context uintptr) (*Ranges, error) {
+	l := c.host.lib
+	if err := l.Initialize(); err != nil {
+		return nil, err
+	}
+	enable := &rangeEnableParams{ctx: context}
+	if err := invoke(l, "cuptiRangeProfilerEnable", enable); err != nil {
+		return nil, err
+	}
+	names := make([]string, RangeCapacity)
+	for i := range names {
+		names[i] = strconv.Itoa(i)
+	}
+	r := &Ranges{lib: l, config: c, handle: enable.pRangeProfilerObject, names: newCStrings(names...)}
+	if err := r.setUp(); err != nil {
+		return nil, cmp.Or(err, r.Close())
+	}
+	return r, nil
+}
+
+func (r *Ranges) setUp() (err error) {
+	c := r.config
+	size := &rangeDataSizeParams{
+		pRangeProfilerObject: r.handle, pMetricNames: c.metrics.array(), numMetrics: c.metrics.count(),
+		maxNumOfRanges: RangeCapacity, maxNumRangeTreeNodes: RangeCapacity,
+	}
+	if err := invoke(r.lib, "cuptiRangeProfilerGetCounterDataSize", size); err != nil {
+		return err
+	}
+	if r.image, err = mapImage(size.counterDataSize); err != nil {
+		return err
+	}
+	if err := r.clear(); err != nil {
+		return err
+	}
+	err = invoke(r.lib, "cuptiRangeProfilerSetConfig", &rangeConfigParams{
+		pRangeProfilerObject: r.handle, configSize: len(c.image), pConfig: &c.image[0],
+		counterDataImageSize: len(r.image), pCounterDataImage: &r.image[0],
+		rangeMode: userRange, replayMode: userReplay, maxRangesPerPass: RangeCapacity,
+		numNestingLevels: 1, minNestingLevel: 1, targetNestingLevel: 1,
+	})
+	if err != nil {
+		return err
+	}
+	return r.start()
+}
+
+func (r *Ranges) clear() error {
+	return invoke(r.lib, "cuptiRangeProfilerCounterDataImageInitialize",
+		&rangeImageParams{pRangeProfilerObject: r.handle, counterDataSize: len(r.image), pCounterData: &r.image[0]})
+}
+
+func (r *Ranges) start() error {
+	err := invoke(r.lib, "cuptiRangeProfilerStart", &rangeParams{pRangeProfilerObject: r.handle})
+	r.started, r.pushed = err == nil, 0
+	return err
+}
+
+func (r *Ranges) stop() error {
+	r.started = false
+	return invoke(r.lib, "cuptiRangeProfilerStop", &rangeStopParams{pRangeProfilerObject: r.handle})
+}
+
+// Full reports whether Collect must come before the next Push.
+func (r *Ranges) Full() bool { return r.pushed == RangeCapacity }
+
+// Push waits for the context's work in flight, and opens a range.
+func (r *Ranges) Push() error {
+	name := r.names.pointers[r.pushed]
+	r.pushed++
+	return invoke(r.lib, "cuptiRangeProfilerPushRange", &rangePushParams{pRangeProfilerObject: r.handle, pRangeName: name})
+}
+
+// Pop waits for the context's work in flight, and closes the range.
+func (r *Ranges) Pop() error {
+	return invoke(r.lib, "cuptiRangeProfilerPopRange", &rangeParams{pRangeProfilerObject: r.handle})
+}
+
+// Collect stops the profiler and passes on the metrics of each range since it
+// started, in order. Restart must follow.
+func (r *Ranges) Collect(each func(index int, values []float64) error) error {
+	if err := r.stop(); err != nil {
+		return err
+	}
+	decode := &rangeDecodeParams{pRangeProfilerObject: r.handle}
+	if err := invoke(r.lib, "cuptiRangeProfilerDecodeData", decode); err != nil {
+		return err
+	}
+	info := &rangeInfoParams{pCounterDataImage: &r.image[0], counterDataImageSize: len(r.image)}
+	if err := invoke(r.lib, "cuptiRangeProfilerGetCounterDataInfo", info); err != nil {
+		return err
+	}
+	if info.numTotalRanges != r.pushed || decode.numOfRangeDropped != 0 {
+		return fmt.Errorf("CUPTI returned %d of %d ranges", info.numTotalRanges, r.pushed)
+	}
+	for i := range r.pushed {
+		values, err := r.config.evaluate(r.image, i)
+		if err != nil {
+			return err
+		}
+		if err := each(i, values); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Restart makes room for RangeCapacity more ranges.
+func (r *Ranges) Restart() error {
+	if err := r.clear(); err != nil {
+		return err
+	}
+	return r.start()
+}
+
+// Close gives the GPU's counters back.
+func (r *Ranges) Close() error {
+	if r.started {
+		_ = r.stop() // fails after a fault, when Disable still works
+	}
+	err := invoke(r.lib, "cuptiRangeProfilerDisable", &rangeParams{pRangeProfilerObject: r.handle})
+	r.Abandon()
+	if err == nil {
+		unmapImage(r.image)
+	}
+	return err
+}
+
+// Abandon lets go of the profiler without a call. The image stays mapped, since
+// CUPTI still has its address.
+func (r *Ranges) Abandon() { r.names.free() }

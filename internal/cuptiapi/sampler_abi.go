@@ -1,0 +1,210 @@
+//go:build linux && amd64
+
+package cuptiapi
+
+import (
+	"cmp"
+
+	"github.com/wavecount/wavecount/counters/driver"
+)
+
+// Trigger is a CUpti_PmSampling_TriggerMode: the unit of a sampling interval.
+type Trigger uint32
+
+// The triggers. Turing and GA100 have only the first.
+const (
+	Cycles Trigger = iota
+	Nanoseconds
+)
+
+const (
+	hardwareBufferBytes = 64 << 20
+	stopImageFull       = 1
+	codeOutOfMemory     = 8 // what a decode returns once the hardware buffer has overflowed
+)
+
+type samplerEnableParams struct {
+	header
+	deviceIndex       int
+	pPmSamplingObject uintptr
+}
+
+// samplerParams serves Start, Stop and Disable.
+type samplerParams struct {
+	header
+	pPmSamplingObject uintptr
+}
+
+type samplerConfigParams struct {
+	header
+	pPmSamplingObject  uintptr
+	configSize         int
+	pConfig            *byte
+	hardwareBufferSize int
+	samplingInterval   uint64
+	triggerMode        Trigger
+	hwBufferAppendMode uint32
+}
+
+type samplerDataSizeParams struct {
+	header
+	pPmSamplingObject uintptr
+	pMetricNames      **byte
+	numMetrics        int
+	maxSamples        uint32
+	counterDataSize   int
+}
+
+type samplerImageParams struct {
+	header
+	pPmSamplingObject uintptr
+	counterDataSize   int
+	pCounterData      *byte
+}
+
+type samplerDecodeParams struct {
+	header
+	pPmSamplingObject    uintptr
+	pCounterDataImage    *byte
+	counterDataImageSize int
+	decodeStopReason     uint32
+	overflow             uint8
+}
+
+type samplerInfoParams struct {
+	header
+	pCounterDataImage    *byte
+	counterDataImageSize int
+	numTotalSamples      int
+	numPopulatedSamples  int
+	numCompletedSamples  int
+}
+
+type sampleInfoParams struct {
+	header
+	pPmSamplingObject    uintptr
+	pCounterDataImage    *byte
+	counterDataImageSize int
+	sampleIndex          int
+	startTimestamp       uint64
+	endTimestamp         uint64
+}
+
+// Sampler is the PM sampler of one device. It needs no context.
+type Sampler struct {
+	lib     *Library
+	config  *Config
+	handle  uintptr
+	started bool
+
+	// A decode appends to the image, which holds used of capacity samples.
+	image          []byte
+	used, capacity int
+}
+
+// Sample is what the device counted between two readings of its own clock, in
+// nanoseconds.
+type Sample struct {
+	Start, End uint64
+	Values     []float64
+}
+
+// EnableSampler claims the GPU's counters and starts sampling.
+func (c *Config) EnableSampler(device int, trigger Trigger, interval uint64, capacity int) (*Sampler, error) {
+	l := c.host.lib
+	if err := l.Initialize(); err != nil {
+		return nil, err
+	}
+	enable := &samplerEnableParams{deviceIndex: device}
+	if err := invoke(l, "cuptiPmSamplingEnable", enable); err != nil {
+		return nil, err
+	}
+	s := &Sampler{lib: l, config: c, handle: enable.pPmSamplingObject}
+	err := invoke(l, "cuptiPmSamplingSetConfig", &samplerConfigParams{
+		pPmSamplingObject: s.handle, configSize: len(c.image), pConfig: &c.image[0],
+		hardwareBufferSize: hardwareBufferBytes, samplingInterval: interval, triggerMode: trigger,
+	})
+	if err == nil {
+		err = s.Clear(capacity)
+	}
+	if err == nil {
+		err = invoke(l, "cuptiPmSamplingStart", &samplerParams{pPmSamplingObject: s.handle})
+	}
+	if err != nil {
+		return nil, cmp.Or(err, s.Close())
+	}
+	s.started = true
+	return s, nil
+}
+
+// Room returns how many samples the next Decode can take. It loses any more.
+func (s *Sampler) Room() int { return s.capacity - s.used }
+
+// Clear makes Room equal to capacity.
+func (s *Sampler) Clear(capacity int) error {
+	if capacity != s.capacity {
+		metrics := s.config.metrics
+		size := &samplerDataSizeParams{
+			pPmSamplingObject: s.handle, pMetricNames: metrics.array(), numMetrics: metrics.count(), maxSamples: uint32(capacity),
+		}
+		if err := invoke(s.lib, "cuptiPmSamplingGetCounterDataSize", size); err != nil {
+			return err
+		}
+		image, err := mapImage(size.counterDataSize)
+		if err != nil {
+			return err
+		}
+		defer unmapImage(s.image)
+		s.image, s.capacity = image, capacity
+	}
+	s.used = 0
+	return invoke(s.lib, "cuptiPmSamplingCounterDataImageInitialize",
+		&samplerImageParams{pPmSamplingObject: s.handle, counterDataSize: len(s.image), pCounterData: &s.image[0]})
+}
+
+// Decode passes on the samples that have ended since the last call, in order.
+// It returns ErrLost if a buffer overflowed.
+func (s *Sampler) Decode(each func(Sample) error) error {
+	decode := &samplerDecodeParams{pPmSamplingObject: s.handle, pCounterDataImage: &s.image[0], counterDataImageSize: len(s.image)}
+	err := invoke(s.lib, "cuptiPmSamplingDecodeData", decode)
+	if codeOf(err) == codeOutOfMemory || decode.overflow != 0 || decode.decodeStopReason == stopImageFull {
+		return &driver.Error{
+			Kind: driver.ErrLost, Detail: "the buffer of samples overflowed while this process was stopped or starved",
+			Cause: err, Remedy: "stop the sets and start them again",
+		}
+	}
+	if err != nil {
+		return err
+	}
+	info := &samplerInfoParams{pCounterDataImage: &s.image[0], counterDataImageSize: len(s.image)}
+	if err := invoke(s.lib, "cuptiPmSamplingGetCounterDataInfo", info); err != nil {
+		return err
+	}
+	times := &sampleInfoParams{pPmSamplingObject: s.handle, pCounterDataImage: &s.image[0], counterDataImageSize: len(s.image)}
+	for ; s.used < info.numCompletedSamples; s.used++ {
+		times.sampleIndex = s.used
+		if err := invoke(s.lib, "cuptiPmSamplingCounterDataGetSampleInfo", times); err != nil {
+			return err
+		}
+		values, err := s.config.evaluate(s.image, s.used)
+		if err != nil {
+			return err
+		}
+		if err := each(Sample{Start: times.startTimestamp, End: times.endTimestamp, Values: values}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close gives the GPU's counters back.
+func (s *Sampler) Close() error {
+	if s.started {
+		_ = invoke(s.lib, "cuptiPmSamplingStop", &samplerParams{pPmSamplingObject: s.handle}) // Disable is what releases
+	}
+	err := invoke(s.lib, "cuptiPmSamplingDisable", &samplerParams{pPmSamplingObject: s.handle})
+	if err == nil {
+		unmapImage(s.image)
+	}
+	return err
+}
