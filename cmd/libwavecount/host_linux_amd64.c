@@ -1,0 +1,59 @@
+//go:build cgo
+
+// Keeps the Go runtime out of the host's signals and out of its forked children.
+#include "host.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stddef.h>
+#include <unistd.h>
+
+static pid_t owner;
+static bool forked;
+static sigset_t host_mask;
+
+// The signals for which Go installs a handler even as a library.
+static struct {
+	int number;
+	struct sigaction host, go;
+} taken[] = {{.number = SIGSEGV}, {.number = SIGBUS}, {.number = SIGFPE}, {.number = SIGURG}, {.number = SIGPIPE}};
+
+#define TAKEN (sizeof taken / sizeof *taken)
+
+bool wavecount_may_enter(void) { return !forked; }
+
+bool wavecount_is_owner(void) { return !forked && getpid() == owner; }
+
+// A signal is a way into Go too, so the child gets the host's handlers back.
+static void in_forked_child(void) {
+	forked = true;
+	for (size_t i = 0; i < TAKEN; i++) {
+		struct sigaction now;
+		if (sigaction(taken[i].number, NULL, &now) == 0 && now.sa_sigaction == taken[i].go.sa_sigaction)
+			sigaction(taken[i].number, &taken[i].host, NULL);
+	}
+}
+
+// Go's own constructor runs between these two, and its threads keep the mask
+// that it finds. With everything blocked there, a signal sent to the process
+// always goes to one of the host's threads, as sigwait and signalfd require.
+__attribute__((constructor(101))) static void before_go(void) {
+	owner = getpid();
+	for (size_t i = 0; i < TAKEN; i++)
+		sigaction(taken[i].number, NULL, &taken[i].host);
+	sigset_t all;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &host_mask);
+}
+
+__attribute__((constructor)) static void after_go(void) {
+	for (size_t i = 0; i < TAKEN; i++) {
+		// Go wants SIGPIPE only to die of it, and the host's children would no
+		// longer inherit its being ignored.
+		if (taken[i].number == SIGPIPE)
+			sigaction(SIGPIPE, &taken[i].host, NULL);
+		sigaction(taken[i].number, NULL, &taken[i].go);
+	}
+	pthread_atfork(NULL, NULL, in_forked_child);
+	pthread_sigmask(SIG_SETMASK, &host_mask, NULL);
+}
