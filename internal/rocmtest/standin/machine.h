@@ -1,0 +1,103 @@
+// What the stand-in's HIP and its SDK share: the GPUs, the knobs and one lock.
+// machine.c builds as libhsa-runtime64, which both link against.
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MAX_GPUS 8
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+struct gpu {
+  char arch[16];
+  uint32_t wave_size, xccs, location;
+  uint64_t uuid;
+  bool hsa_visible, hip_visible;
+};
+
+struct machine {
+  int count;
+  struct gpu gpus[MAX_GPUS];
+  int hip_count;
+  int hip_order[MAX_GPUS]; // the GPU behind each HIP ordinal
+};
+
+const struct machine *standin_machine(void);
+
+// Each knob starts from the environment variable STANDIN_<NAME>. The Go
+// package's documentation says what they do.
+#define KNOBS(X)                                                                                   \
+  X(PAUSE) X(KERNEL_US) X(HOLD) X(DROP) X(DOUBLE) X(LATE) X(TRUNCATE) X(WAVES) X(START_STATUS)     \
+  X(SAMPLE_STATUS) X(RESET) X(NO_REGISTER) X(LATE_START) X(OTHER_TOOL) X(PARTITIONED) X(VERSION)   \
+  X(LIVE_EVENTS) X(LIVE_CONFIGS) X(HELD) X(COUNTING) X(STOPS_IN_FLIGHT) X(BROKEN_CAPTURES)         \
+  X(HIP_CALLS) X(LOCKED_GPUS)
+#define KNOB_ENUM(name) name,
+enum knob { KNOBS(KNOB_ENUM) KNOB_COUNT };
+extern _Atomic long standin_knobs[KNOB_COUNT];
+#define knob(name) standin_knobs[name]
+
+// standin_lock covers every queue. No callback runs under it.
+extern pthread_mutex_t standin_lock;
+extern pthread_cond_t standin_queued, standin_done, standin_signalled, standin_decoded,
+    standin_changed;
+#define LOCK() pthread_mutex_lock(&standin_lock)
+#define UNLOCK() pthread_mutex_unlock(&standin_lock)
+#define WAIT(cond) pthread_cond_wait(&(cond), &standin_lock)
+#define WAKE(cond) pthread_cond_broadcast(&(cond))
+
+// standin_callback names the tool's callback that this thread is inside.
+extern _Thread_local const char *standin_callback;
+#define IN_CALLBACK(name, call)                                                                    \
+  do {                                                                                             \
+    const char *outer_ = standin_callback;                                                         \
+    standin_callback = (name);                                                                     \
+    call;                                                                                          \
+    standin_callback = outer_;                                                                     \
+  } while (0)
+
+// standin_misuse stands for whatever the real stack answers with an abort or a
+// deadlock.
+_Noreturn void standin_misuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void standin_spawn(void *(*body)(void *), void *arg);
+uint64_t standin_now(void);
+
+struct work {
+  uint64_t waves, bytes_read, bytes_written, busy, elapsed;
+};
+
+struct packet {
+  int gpu;
+  uint64_t queue, kernel_id;
+  uint32_t grid[3], workgroup[3];
+  struct work work;
+  uint64_t start, end;
+  void *session; // the SDK's
+};
+
+// The SDK's hooks into the runtime. They are null until it has taken the tables.
+struct hooks {
+  void (*load_kernel)(uint64_t id, const char *name);
+  // api returns what it must be given again on exit.
+  uint64_t (*api)(int operation, bool exit, void *stream, int result, uint64_t state);
+  void (*submit)(struct packet *);
+  // ran comes before the application's completion signal, and retire after it.
+  void (*ran)(const struct packet *);
+  void (*retire)(const struct packet *);
+};
+extern struct hooks standin_hooks;
+extern _Atomic bool standin_runtime_started;
+
+// The numbers of the traced HIP calls.
+enum {
+  ID_hipDeviceSynchronize = 66,
+  ID_hipEventSynchronize = 82,
+  ID_hipMemcpy = 259,
+  ID_hipStreamBeginCapture = 333,
+  ID_hipStreamDestroy = 337,
+  ID_hipStreamEndCapture = 338,
+  ID_hipStreamSynchronize = 346,
+  ID_hipStreamBeginCapture_spt = 421,
+  ID_hipStreamEndCapture_spt = 422,
+};

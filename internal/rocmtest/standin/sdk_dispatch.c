@@ -1,0 +1,213 @@
+// The stand-in's rocprofiler-sdk: dispatch counting. Records follow the
+// application's completion signal, come from two threads of the SDK's, and come
+// in a shuffled order.
+#define _GNU_SOURCE
+#include "sdk.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct session {
+  struct context *context;
+  dispatch_data data;
+  uint64_t user_data;
+  struct config config;
+  struct work work;
+  bool twice, truncated;
+};
+
+struct bag {
+  struct session **items;
+  size_t count, capacity;
+};
+
+// standin_lock covers these.
+static struct bag signalled, held, late, decoded;
+static size_t in_flight, with_worker;
+
+static void put(struct bag *bag, struct session *s) {
+  if (bag->count == bag->capacity)
+    bag->items = realloc(bag->items, (bag->capacity = 2 * bag->capacity + 16) * sizeof s);
+  bag->items[bag->count++] = s;
+}
+
+static struct session *draw(struct bag *bag) {
+  static unsigned seed = 1;
+  size_t i = rand_r(&seed) % bag->count;
+  struct session *s = bag->items[i];
+  bag->items[i] = bag->items[--bag->count];
+  return s;
+}
+
+// due counts a knob down, and reports whether it has just reached zero.
+static bool due(enum knob name) { return knob(name) > 0 && --knob(name) == 0; }
+
+static void deliver(struct session *s) {
+  size_t count;
+  record *records = read_counters(&s->config, s->work, &count);
+  for (size_t i = 0; i < count; i++) records[i].dispatch_id = s->data.dispatch_info.dispatch_id;
+  for (int i = 0; i <= s->twice && !finalized; i++)
+    IN_CALLBACK("record", s->context->on_record(s->data, records, s->truncated ? 1 : count,
+                                                s->user_data, s->context->record_arg));
+  explicit_bzero(records, count * sizeof *records);
+  free(records);
+  free(s);
+}
+
+static void *work(void *arg) {
+  for (LOCK();; WAKE(standin_changed)) {
+    while (!decoded.count) WAIT(standin_decoded);
+    struct session *s = draw(&decoded);
+    UNLOCK();
+    deliver(s);
+    LOCK();
+    with_worker--;
+  }
+  return arg;
+}
+
+// hand_over runs under the lock, which it may let go for a while.
+static void hand_over(struct session *s) {
+  if (ROCM >= 64 && s->context->active && with_worker < 128 && s->data.dispatch_info.dispatch_id % 4) {
+    with_worker++;
+    put(&decoded, s);
+    WAKE(standin_decoded);
+    return;
+  }
+  UNLOCK();
+  deliver(s);
+  LOCK();
+}
+
+static void complete(struct session *s) {
+  rocprofiler_callback_tracing_kernel_dispatch_data_t data = {
+      sizeof data, s->data.start_timestamp, s->data.end_timestamp, s->data.dispatch_info};
+  UNLOCK();
+  trace(ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH, ROCPROFILER_KERNEL_DISPATCH_COMPLETE,
+        ROCPROFILER_CALLBACK_PHASE_NONE, &data, &(uint64_t){0});
+  LOCK();
+  if (!s->config.count) {
+    free(s);
+    return;
+  }
+  in_flight--;
+  bool drop = due(DROP), delay = due(LATE);
+  s->twice = due(DOUBLE);
+  s->truncated = due(TRUNCATE);
+  if (drop) {
+    free(s);
+  } else if (delay || knob(HOLD)) {
+    if (delay) knob(LATE) = -1;
+    put(delay ? &late : &held, s);
+    knob(HELD)++;
+    WAKE(standin_changed);
+  } else {
+    hand_over(s);
+  }
+}
+
+// handle_events stands for the runtime's event thread.
+static void *handle_events(void *arg) {
+  for (LOCK();;) {
+    if (signalled.count) {
+      complete(draw(&signalled));
+    } else if (held.count && !knob(HOLD)) {
+      hand_over(draw(&held));
+      knob(HELD)--;
+      WAKE(standin_changed);
+    } else if (late.count && !knob(LATE)) {
+      hand_over(draw(&late));
+      knob(HELD)--;
+      WAKE(standin_changed);
+    } else {
+      WAIT(standin_signalled);
+    }
+  }
+  return arg;
+}
+
+static void start_threads(void) {
+  standin_spawn(handle_events, NULL);
+  standin_spawn(work, NULL);
+}
+
+void submit(struct packet *p) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  static _Atomic uint64_t dispatches;
+  uint64_t id = ++dispatches, config = 0;
+  struct context *c = dispatch_context();
+  if (!c) return;
+  pthread_once(&once, start_threads);
+
+  struct session *s = p->session = calloc(1, sizeof *s);
+  s->context = c;
+  s->data = (dispatch_data){
+      .size = sizeof s->data, .correlation_id = {5000 + id},
+      .dispatch_info = {.size = 72, .agent_id = agent_of(p->gpu), .queue_id = p->queue,
+                        .kernel_id = p->kernel_id, .dispatch_id = id,
+                        .private_segment_size = 16, .group_segment_size = 512,
+                        .workgroup_size = {p->workgroup[0], p->workgroup[1], p->workgroup[2]},
+                        .grid_size = {p->grid[0], p->grid[1], p->grid[2]}}};
+  rocprofiler_callback_tracing_kernel_dispatch_data_t data = {sizeof data, 0, 0, s->data.dispatch_info};
+  trace(ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH, ROCPROFILER_KERNEL_DISPATCH_ENQUEUE,
+        ROCPROFILER_CALLBACK_PHASE_ENTER, &data, &(uint64_t){0});
+  IN_CALLBACK("dispatch", c->on_dispatch(s->data, &config, &s->user_data, c->dispatch_arg));
+  if (!config) return;
+  if (!copy_config(config, &s->config)) standin_misuse("the dispatch callback chose an unknown or destroyed config");
+  if (s->config.gpu != p->gpu) standin_misuse("the dispatch callback chose another GPU's config");
+  LOCK();
+  in_flight += s->config.count > 0;
+  UNLOCK();
+}
+
+void retire(const struct packet *p) {
+  struct session *s = p->session;
+  if (!s) return;
+  s->work = p->work;
+  s->data.start_timestamp = p->start;
+  s->data.end_timestamp = p->end;
+  LOCK();
+  put(&signalled, s);
+  WAKE(standin_signalled);
+  UNLOCK();
+}
+
+// stop_dispatch joins the worker, and does not wait for kernels.
+void stop_dispatch(void) {
+  if (ROCM >= 64 && standin_callback && !strcmp(standin_callback, "record"))
+    standin_misuse("stopping the context from the record callback deadlocks");
+  LOCK();
+  if (in_flight) knob(STOPS_IN_FLIGHT)++;
+  while (with_worker) WAIT(standin_changed);
+  UNLOCK();
+}
+
+status rocprofiler_configure_callback_dispatch_counting_service(uint64_t id, dispatch_fn on_dispatch,
+                                                                void *dispatch_arg, record_fn on_record,
+                                                                void *record_arg) {
+  struct context *c = find_context(id);
+  if (!c) return ERR(CONTEXT_NOT_FOUND);
+  if (c->on_start) return ERR(AGENT_DISPATCH_CONFLICT);
+  // The SDK accepts a late call too, and the queues then never report.
+  if (have_tables) return OK;
+  c->on_dispatch = on_dispatch;
+  c->dispatch_arg = dispatch_arg;
+  c->on_record = on_record;
+  c->record_arg = record_arg;
+  return OK;
+}
+
+static void *call_with_pattern(void *call) {
+  dispatch_data data;
+  for (size_t i = 0; i < sizeof data; i++) ((uint8_t *)&data)[i] = i + 1;
+  record records[] = {{1, 2.5, 3, 4, 5}, {6, 7.5, 8, 9, 10}};
+  ((record_fn)call)(data, records, COUNT(records), 0x1122334455667788, (void *)0x99aabbccddeeff00);
+  return NULL;
+}
+
+// standin_call_record calls a record callback from a new thread. Byte i of the
+// struct holds i+1.
+void standin_call_record(record_fn call) {
+  pthread_t thread;
+  if (!pthread_create(&thread, NULL, call_with_pattern, call)) pthread_join(thread, NULL);
+}
