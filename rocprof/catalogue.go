@@ -1,0 +1,121 @@
+//go:build linux && amd64
+
+package rocprof
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/expr"
+	"github.com/wavecount/wavecount/internal/rocsdk"
+)
+
+// catalogue is one GPU's counters. It asks the SDK about them at first need.
+type catalogue struct {
+	gpu  *rocsdk.GPU
+	load func() (*counterList, error)
+}
+
+type counterList struct {
+	sorted []*counter
+	byName map[string]*counter
+}
+
+type counter struct {
+	rocsdk.Counter
+	dimensions func() ([]rocsdk.Dimension, error)
+}
+
+func newCatalogue(gpu *rocsdk.GPU) (*catalogue, error) {
+	ids, err := gpu.CounterIDs()
+	if err != nil {
+		return nil, err
+	}
+	return &catalogue{gpu: gpu, load: sync.OnceValues(func() (*counterList, error) {
+		all := &counterList{byName: make(map[string]*counter, len(ids))}
+		for _, id := range ids {
+			info, err := gpu.Counter(id)
+			if err != nil {
+				return nil, err
+			}
+			if all.byName[info.Name] != nil {
+				continue
+			}
+			c := &counter{info, sync.OnceValues(func() ([]rocsdk.Dimension, error) { return gpu.Dimensions(id) })}
+			all.byName[c.Name], all.sorted = c, append(all.sorted, c)
+		}
+		slices.SortFunc(all.sorted, func(a, b *counter) int { return strings.Compare(a.Name, b.Name) })
+		return all, nil
+	})}, nil
+}
+
+func (c *catalogue) find(name string) (*counter, error) {
+	all, err := c.load()
+	if err != nil {
+		return nil, err
+	}
+	if found := all.byName[name]; found != nil {
+		return found, nil
+	}
+	return nil, &driver.Error{Kind: driver.ErrUnknownEvent, Detail: c.gpu.Arch + " has no counter " + name}
+}
+
+// Lookup implements expr.Catalogue.
+func (c *catalogue) Lookup(name string) (expr.Definition, error) {
+	found, err := c.find(name)
+	if err != nil {
+		return expr.Definition{}, err
+	}
+	if found.Expression != "" {
+		return expr.Definition{Expression: found.Expression}, nil
+	}
+	if found.Constant {
+		value, known := c.gpu.Property(name)
+		if !known {
+			return expr.Definition{}, &driver.Error{Kind: driver.ErrUnsupported, Detail: "the value of the constant " + name + " is not known"}
+		}
+		return expr.Definition{Constant: true, Value: value}, nil
+	}
+	dimensions, err := found.dimensions()
+	if err != nil {
+		return expr.Definition{}, &driver.Error{Kind: driver.ErrUnsupported, Detail: "this ROCm defines " + name + " but cannot count it", Cause: err}
+	}
+	definition := expr.Definition{Block: found.Block}
+	for _, d := range dimensions {
+		definition.Dimensions = append(definition.Dimensions, expr.Dimension{Name: d.Name, Size: d.Size})
+	}
+	return definition, nil
+}
+
+// exactCount matches the raw counters that are the same on every run.
+var exactCount = regexp.MustCompile(`^(reduce\()?SQ_(WAVES|INSTS(_[A-Z0-9_]+)?)(,sum\))?$`)
+
+// The SDK reports no units. These rules, tried in order, give them where a
+// counter's name or description leaves no doubt. A rule for basic counters also
+// fits the derived ones that only reduce them.
+var units = []struct {
+	pattern *regexp.Regexp
+	unit    string
+}{
+	{regexp.MustCompile(`^(FETCH_SIZE|WRITE_SIZE|FetchSize|WriteSize)\n`), "KiB"},
+	{regexp.MustCompile(`^(GPU_UTIL|GPUBusy|VALUBusy|L2CacheHit|OccupancyPercent)\n|\n(?i:(the )?percentage|.*unit: percent)`), "%"},
+	{regexp.MustCompile(`^(SQ_WAVES(_sum)?|Wavefronts)\n`), "waves"},
+	{regexp.MustCompile(`^SQ_INSTS(_[A-Z0-9]+)?(_RD|_WR)?\n`), "instructions"},
+	{regexp.MustCompile(`^[A-Z]+Insts\n`), "instructions/wave"},
+	{regexp.MustCompile(`^SQ_(WAVE_CYCLES|WAIT_[A-Z_]+|ACTIVE_INST_[A-Z_]+|INST_CYCLES_[A-Z_]+)\n|\n(?i:.*quad-cycle)`), "quad-cycles"},
+	{regexp.MustCompile(`^(GRBM_[A-Z0-9_]+|[A-Z0-9_]+_(BUSY|CYCLES?)(_sum|_avr|_max|_min)?)\n|\n(?i:.*unit: cycles)`), "cycles"},
+	{regexp.MustCompile(`^(TCC|GL2C|TCP|SQC)_[A-Z0-9_]*(REQ(_[0-9]+B)?|HITS?|MISS(ES)?)(_sum)?\n`), "requests"},
+}
+
+func unit(c *counter) string {
+	text := c.Name + "\n" + c.Description
+	for _, rule := range units {
+		if rule.pattern.MatchString(text) {
+			return rule.unit
+		}
+	}
+	return ""
+}

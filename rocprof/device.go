@@ -1,0 +1,176 @@
+//go:build linux && amd64
+
+package rocprof
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/expr"
+	"github.com/wavecount/wavecount/internal/rocsdk"
+)
+
+// device is the part of a GPU that both modes share.
+type device struct {
+	tool      *rocsdk.Tool
+	gpu       *rocsdk.GPU
+	info      driver.DeviceInfo
+	catalogue *catalogue
+	compiler  *expr.Compiler
+
+	mu sync.Mutex // covers configs
+	// configs are kept for good, by their counters. The SDK aborts when a
+	// dispatch meets a destroyed config, and leaks memory for each new one that
+	// it samples with.
+	configs map[string]rocsdk.Config
+}
+
+func newDevice(tool *rocsdk.Tool, index int, at place) *device {
+	d := &device{tool: tool, gpu: at.gpu, configs: map[string]rocsdk.Config{}}
+	d.info = driver.DeviceInfo{Index: index, Name: "AMD GPU", PCIAddress: at.address, Unusable: at.err}
+	if at.err != nil {
+		return d
+	}
+	d.info.Name, d.info.Arch = cmp.Or(d.gpu.Product, d.gpu.Arch), d.gpu.Arch
+	d.info.UUID, d.info.WaveSize = uuid(d.gpu), d.gpu.WaveSize
+	d.info.Warnings = warnings(tool, index, d.gpu)
+	if d.info.Unusable = d.gpu.Err(); d.info.Unusable == nil {
+		d.catalogue, d.info.Unusable = newCatalogue(d.gpu)
+		d.compiler = expr.NewCompiler(d.catalogue, tool.Mode)
+	}
+	return d
+}
+
+func (d *device) Info() driver.DeviceInfo { return d.info }
+
+func (d *device) String() string { return fmt.Sprintf("device %d (%s)", d.info.Index, d.info.Arch) }
+
+func (d *device) Events() iter.Seq2[driver.EventInfo, error] {
+	return func(yield func(driver.EventInfo, error) bool) {
+		all, err := d.catalogue.load()
+		if err != nil {
+			yield(driver.EventInfo{}, err)
+			return
+		}
+		for _, c := range all.sorted {
+			if c.Constant {
+				continue
+			}
+			info := driver.EventInfo{Name: c.Name, Unit: unit(c), Description: c.Description, Expression: c.Expression}
+			// An event with a faulty definition is still listed, and Resolve says why.
+			dimensions, _ := d.compiler.Dimensions(c.Name)
+			for _, dim := range dimensions {
+				info.Qualifiers = append(info.Qualifiers, fmt.Sprintf("%s=0..%d", dim.Name, dim.Size-1))
+			}
+			if !yield(info, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (d *device) Resolve(name driver.Name) (driver.Metric, error) {
+	if name.Portable {
+		return d.resolvePortable(name.Base)
+	}
+	c, err := d.catalogue.find(name.Base)
+	if err != nil {
+		return driver.Metric{}, err
+	}
+	m, err := d.compiler.Compile(name)
+	if err != nil {
+		return driver.Metric{}, err
+	}
+	m.Unit, m.Description, m.Deterministic = unit(c), c.Description, deterministic(m)
+	return m, nil
+}
+
+// portables lists the counters that can stand for each portable name, the best
+// first. Radeons lack SQ_INSTS, and run HIP's kernels in waves of 32.
+var portables = map[string]struct {
+	counters []string
+	unit     string
+	scale    float64
+}{
+	driver.Waves:        {[]string{"SQ_WAVES"}, "waves", 1},
+	driver.Instructions: {[]string{"SQ_INSTS", "SQ_INSTS_WAVE32"}, "instructions", 1},
+	driver.BytesRead:    {[]string{"FETCH_SIZE"}, "bytes", 1024},
+	driver.BytesWritten: {[]string{"WRITE_SIZE"}, "bytes", 1024},
+	driver.Busy:         {[]string{"GPUBusy", "GPU_UTIL"}, "%", 1},
+}
+
+func (d *device) resolvePortable(name string) (driver.Metric, error) {
+	portable := portables[name]
+	for _, counter := range portable.counters {
+		m, err := d.Resolve(driver.Name{Base: counter})
+		if errors.Is(err, driver.ErrUnknownEvent) {
+			continue
+		} else if err != nil {
+			return driver.Metric{}, err
+		}
+		m.Unit = portable.unit
+		if formula := m.Formula; portable.scale != 1 {
+			if formula == nil {
+				formula = func(sums []uint64) float64 { return float64(sums[0]) }
+			}
+			m.Formula = func(sums []uint64) float64 { return portable.scale * formula(sums) }
+			m.Description = counter + ", in bytes."
+		}
+		return m, nil
+	}
+	return driver.Metric{}, &driver.Error{Kind: driver.ErrUnknownEvent, Detail: fmt.Sprintf("ROCm has no counter for %s on %s", name, d)}
+}
+
+// deterministic reports whether the metric counts only waves and instructions,
+// over the whole GPU. Which part of the GPU a wave runs on varies.
+func deterministic(m driver.Metric) bool {
+	return !strings.Contains(m.Name, ":") && !slices.ContainsFunc(m.Inputs, func(input driver.Counter) bool {
+		return !exactCount.MatchString(string(input))
+	})
+}
+
+func (d *device) Check(counters []driver.Counter) error {
+	p, err := d.plan(counters)
+	if err != nil || len(p.ids) == 0 {
+		return err
+	}
+	config, err := d.newConfig(p)
+	if err != nil {
+		return err
+	}
+	return d.gpu.DestroyConfig(config)
+}
+
+func (d *device) newConfig(p *plan) (rocsdk.Config, error) {
+	config, err := d.gpu.NewConfig(p.ids)
+	var refusal *driver.Error
+	if errors.Is(err, driver.ErrConflict) && errors.As(err, &refusal) {
+		refusal.Detail = fmt.Sprintf("a block of %s has too few slots for %s", d, strings.Join(p.Hardware, ", "))
+		refusal.Remedy = "count them in separate passes, which wavecount check works out"
+	}
+	return config, err
+}
+
+// prepare returns a plan with its config, which is 0 if there is nothing to count.
+func (d *device) prepare(counters []driver.Counter) (*plan, error) {
+	p, err := d.plan(counters)
+	if err != nil || len(p.ids) == 0 {
+		return p, err
+	}
+	key := fmt.Sprint(slices.Sorted(slices.Values(p.ids)))
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if p.config = d.configs[key]; p.config == 0 {
+		if p.config, err = d.newConfig(p); err != nil {
+			return nil, err
+		}
+		d.configs[key] = p.config
+	}
+	return p, nil
+}

@@ -1,0 +1,162 @@
+//go:build linux && amd64
+
+package rocprof
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/rocsdk"
+)
+
+type interceptor struct{ *device }
+
+// interception gives each of a GPU's dispatches a ticket and a config.
+type interception struct {
+	*device
+	sink driver.Sink
+
+	// mu covers the rest. Callbacks take it, so it is never held through a call
+	// that waits for them.
+	mu      sync.Mutex
+	closed  bool
+	setting *setting
+	flights map[uint64]flight // by the SDK's dispatch ID
+}
+
+// setting is what one Configure put in force.
+type setting struct {
+	layout *driver.Layout
+	plan   *plan
+	// epoch is the wall time at which the SDK's clock read zero.
+	epoch time.Time
+}
+
+// flight is a dispatch whose record has not come.
+type flight struct {
+	ticket  driver.Ticket
+	setting *setting
+}
+
+func (d interceptor) Intercept(_ context.Context, sink driver.Sink) (driver.Interception, error) {
+	in := &interception{device: d.device, sink: sink, flights: map[uint64]flight{}}
+	if err := d.gpu.Observe(in); err != nil {
+		return nil, err
+	}
+	return in, nil
+}
+
+func (in *interception) Configure(_ context.Context, layout *driver.Layout) error {
+	in.mu.Lock()
+	same := in.setting != nil && in.setting.layout == layout
+	in.mu.Unlock()
+	if same {
+		return nil
+	}
+
+	p, err := in.prepare(layout.Counters)
+	if err != nil {
+		return err
+	}
+	now, err := in.tool.Now()
+	if err != nil {
+		return err
+	}
+	next := &setting{layout: layout, plan: p, epoch: time.Now().Round(0).Add(-time.Duration(now))}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.setting = next
+	return nil
+}
+
+// Synchronize has nothing to do, since the SDK announces each completion.
+func (in *interception) Synchronize(context.Context, driver.Ticket) error { return nil }
+
+// Flush has nothing to do, since each record is delivered as it comes.
+func (in *interception) Flush(context.Context) error { return nil }
+
+func (in *interception) Close(context.Context) error {
+	in.mu.Lock()
+	again := in.closed
+	in.closed, in.setting, in.flights = true, nil, nil
+	in.mu.Unlock()
+	if again {
+		return nil
+	}
+	return in.gpu.Release()
+}
+
+func (in *interception) Dispatched(d rocsdk.Dispatch) (rocsdk.Config, uint64) {
+	if in.sink.Flags()&driver.Counting == 0 {
+		return 0, 0
+	}
+	launch := driver.Launch{
+		Thread:      in.tool.Launcher(),
+		Kernel:      in.tool.Kernel(&d.Info),
+		Grid:        [3]uint64{uint64(d.Info.Grid[0]), uint64(d.Info.Grid[1]), uint64(d.Info.Grid[2])},
+		Workgroup:   d.Info.Workgroup,
+		Stream:      d.Info.Queue,
+		Correlation: d.Correlation[0],
+	}
+
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.setting == nil {
+		return 0, 0
+	}
+	launch.Layout = in.setting.layout
+	ticket := in.sink.Begin(launch)
+	if ticket == 0 {
+		return 0, 0
+	}
+	in.flights[d.Info.ID] = flight{ticket, in.setting}
+	return in.setting.plan.config, uint64(ticket)
+}
+
+func (in *interception) Completed(id uint64) {
+	in.mu.Lock()
+	f, known := in.flights[id]
+	// A dispatch without a config, as under a layout of constants, gets no record.
+	recordless := known && f.setting.plan.config == 0
+	if recordless {
+		delete(in.flights, id)
+	}
+	in.mu.Unlock()
+	switch {
+	case recordless:
+		in.sink.Deliver(f.ticket, driver.Record{})
+	case known:
+		in.sink.Mark(f.ticket, driver.Finished)
+	}
+}
+
+func (in *interception) Recorded(d rocsdk.Dispatch, records []rocsdk.Record, token uint64) {
+	// The dispatch ID is unique in the process. The token is not: tickets start
+	// again with each ledger, and a record may outlive its own.
+	in.mu.Lock()
+	f, known := in.flights[d.Info.ID]
+	delete(in.flights, d.Info.ID)
+	in.mu.Unlock()
+	if !known {
+		return
+	}
+	if token != uint64(f.ticket) {
+		in.sink.Lose(f.ticket, lost("rocprofiler-sdk returned the record of dispatch %d with another's user data", d.Info.ID))
+		return
+	}
+
+	var record driver.Record
+	if d.Start != 0 && d.End >= d.Start {
+		record.Start, record.End = f.setting.epoch.Add(time.Duration(d.Start)), f.setting.epoch.Add(time.Duration(d.End))
+	}
+	if err := f.setting.plan.decode(records, func(values []uint64) {
+		record.Values = values
+		in.sink.Deliver(f.ticket, record)
+	}); err != nil {
+		in.sink.Lose(f.ticket, err)
+	}
+}
+
+func (in *interception) Failed(err error) { in.sink.Fail(err) }

@@ -1,0 +1,156 @@
+//go:build linux && amd64
+
+package rocprof
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/rocpath"
+	"github.com/wavecount/wavecount/internal/rocsdk"
+)
+
+const topology = "/sys/class/kfd/kfd/topology/nodes"
+
+// maskVariables hide GPUs from HIP.
+var maskVariables = []string{"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
+
+// describedVariables are those that a bug report should show.
+var describedVariables = append([]string{
+	"ROCM_PATH", "PAPI_ROCM_ROOT", "PAPI_ROCP_SDK_ROOT", "PAPI_ROCP_SDK_LIB", "ROCPROFILER_METRICS_PATH",
+	"ROCP_TOOL_LIBRARIES", "ROCP_HSA_INTERCEPT", "ROCP_METRICS", "HSA_TOOLS_LIB", "HSA_OVERRIDE_GFX_VERSION",
+	"AQLPROFILE_READ_API", "AMD_DIRECT_DISPATCH", "WAVECOUNT_ROCM_SYSROOT",
+}, maskVariables...)
+
+// checkMachine finds what can be known to be wrong before any library is loaded.
+func checkMachine() error {
+	nodes, _ := os.ReadDir(rocpath.System(topology))
+	if !slices.ContainsFunc(nodes, func(node fs.DirEntry) bool { return nodeProperty(node.Name(), "simd_count") > 0 }) {
+		return &driver.Error{Kind: driver.ErrNoDevice, Detail: "the kernel shows no AMD GPU in " + rocpath.System(topology)}
+	}
+
+	// ROCm's libraries open the file. This only asks, so it holds no descriptor.
+	kfd := rocpath.System("/dev/kfd")
+	switch err := unix.Access(kfd, unix.R_OK|unix.W_OK); {
+	case errors.Is(err, fs.ErrNotExist):
+		return &driver.Error{
+			Kind: driver.ErrPermission, Detail: "there is an AMD GPU, but no " + kfd,
+			Remedy: "start the container with --device=/dev/kfd --device=/dev/dri",
+		}
+	case err != nil:
+		return &driver.Error{Kind: driver.ErrPermission, Detail: "cannot open " + kfd, Cause: err, Remedy: groupRemedy}
+	}
+	return checkVariables()
+}
+
+const groupRemedy = "add the user to the render and video groups, and log in again"
+
+// checkVariables refuses the settings under which the SDK counts nothing or aborts.
+func checkVariables() error {
+	refuse := func(name, effect string) error {
+		return &driver.Error{Kind: driver.ErrUnsupported, Detail: name + "=" + os.Getenv(name) + " " + effect, Remedy: "unset " + name}
+	}
+	if switchedOff("ROCPROFILER_REGISTER_ENABLED") {
+		return refuse("ROCPROFILER_REGISTER_ENABLED", "keeps every profiler out of HIP")
+	}
+	if os.Getenv("HSA_TOOLS_DISABLE_REGISTER") == "1" {
+		return refuse("HSA_TOOLS_DISABLE_REGISTER", "keeps every profiler out of HIP")
+	}
+	// Without this switch the runtime ignores HSA_TOOLS_LIB once the SDK is in.
+	const legacy = "HSA_TOOLS_ROCPROFILER_V1_TOOLS"
+	if _, set := os.LookupEnv(legacy); set && !switchedOff(legacy) && strings.Contains(os.Getenv("HSA_TOOLS_LIB"), "rocprofiler") {
+		return refuse("HSA_TOOLS_LIB", "and "+legacy+" load the legacy profiler, which programs the same counters")
+	}
+	if dir, set := os.LookupEnv("ROCPROFILER_METRICS_PATH"); set {
+		files, _ := os.ReadDir(filepath.Clean(dir))
+		if !slices.ContainsFunc(files, func(f fs.DirEntry) bool { return filepath.Ext(f.Name()) == ".yaml" }) {
+			return refuse("ROCPROFILER_METRICS_PATH", "is not a folder with counter_defs.yaml, and rocprofiler-sdk would abort")
+		}
+	}
+	return nil
+}
+
+func switchedOff(variable string) bool {
+	return slices.Contains([]string{"0", "off", "false", "no", "n", "f"}, strings.ToLower(os.Getenv(variable)))
+}
+
+// noVisibleDevice explains why HIP has no device although the kernel has a GPU.
+// Only a mask makes that the user's choice, and so leave to look elsewhere.
+func noVisibleDevice(cause error) error {
+	for _, name := range maskVariables {
+		if value, set := os.LookupEnv(name); set {
+			return &driver.Error{Kind: driver.ErrNoDevice, Detail: name + "=" + value + " hides every AMD GPU"}
+		}
+	}
+	return &driver.Error{
+		// The cause is only quoted, since it is an ErrNoDevice.
+		Detail: "there is an AMD GPU, but HIP cannot use it (" + cause.Error() + ")",
+		Remedy: "check that this ROCm supports the GPU, and that /dev/dri/renderD* can be opened: " + groupRemedy,
+	}
+}
+
+// field returns what follows a key in one of the kernel's files of named values.
+func field(path, key string) string {
+	text, _ := os.ReadFile(rocpath.System(path))
+	for line := range strings.Lines(string(text)) {
+		if words := strings.Fields(line); len(words) == 2 && words[0] == key {
+			return words[1]
+		}
+	}
+	return ""
+}
+
+// nodeProperty returns 0 for a property or a node that cannot be read.
+func nodeProperty(node, name string) uint64 {
+	value, _ := strconv.ParseUint(field(filepath.Join(topology, node, "properties"), name), 10, 64)
+	return value
+}
+
+// uuid spells a GPU's identity as ROCR_VISIBLE_DEVICES takes it. It comes from
+// the kernel because 6.3 does not report it. Some GPUs have none.
+func uuid(g *rocsdk.GPU) string {
+	if id := nodeProperty(strconv.Itoa(g.Node), "unique_id"); id != 0 {
+		return fmt.Sprintf("GPU-%016x", id)
+	}
+	return ""
+}
+
+func mayProfile() bool {
+	capabilities, _ := strconv.ParseUint(field("/proc/self/status", "CapEff:"), 16, 64)
+	return capabilities&(1<<unix.CAP_PERFMON|1<<unix.CAP_SYS_ADMIN) != 0
+}
+
+// warnings names the settings that may spoil a GPU's counts. We change none.
+func warnings(tool *rocsdk.Tool, index int, g *rocsdk.GPU) []string {
+	var list []string
+	if strings.HasPrefix(g.Arch, "gfx11") || strings.HasPrefix(g.Arch, "gfx12") {
+		path := fmt.Sprintf("/sys/class/drm/renderD%d/device/power_dpm_force_performance_level", g.RenderMinor)
+		text, err := os.ReadFile(rocpath.System(path))
+		if level := strings.TrimSpace(string(text)); err == nil && !strings.HasPrefix(level, "profile_") {
+			list = append(list, fmt.Sprintf("device %d (%s) is at performance level %q, where its counters may read 0; "+
+				"set stable_std with amd-smi set --perf-level, or write profile_standard to %s", index, g.Arch, level, path))
+		}
+	}
+	if tool.Mode == driver.Sampling && !mayProfile() {
+		list = append(list, "without CAP_PERFMON, samples may be inaccurate or leave out other processes; "+rocsdk.PerfmonRemedy)
+	}
+	if tool.Mode == driver.Intercept && !rocsdk.DirectDispatch() {
+		list = append(list, "AMD_DIRECT_DISPATCH=0 hides which thread launched a kernel, so thread-scoped sets fail; unset it")
+	}
+	if !tool.Hosted && !tool.TracesHIP() {
+		list = append(list, "HIP's calls are not traced, so graph captures and device faults go unseen; open the counters before the first call of HIP")
+	}
+	if tool.BestEffort() {
+		list = append(list, "ROCm 6.3 has known counting faults before 6.3.2; prefer ROCm 6.4 or 7")
+	}
+	return list
+}

@@ -1,0 +1,193 @@
+//go:build linux && amd64
+
+package rocprof
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/guard"
+	"github.com/wavecount/wavecount/internal/hip"
+	"github.com/wavecount/wavecount/internal/rocsdk"
+)
+
+// New returns the driver for AMD's rocprofiler-sdk, whose component is "rocm".
+func New() driver.Driver { return rocm{} }
+
+type rocm struct{}
+
+func (rocm) Name() string { return "rocm" }
+
+// conn is the started stack. It holds nothing that an Open could own, so every
+// Open in the process returns the same one.
+type conn struct {
+	tool    *rocsdk.Tool
+	devices []*device
+	facts   []driver.Fact
+}
+
+var (
+	// opening is a lock that can be waited for with a context. It covers the rest.
+	opening = make(chan struct{}, 1)
+	opened  *conn
+	// hipCameFirst says that HIP was loaded before we registered.
+	hipCameFirst, registered bool
+)
+
+func (rocm) Open(ctx context.Context, cfg driver.Config) (driver.Conn, error) {
+	if cfg.Mode != driver.Intercept && cfg.Mode != driver.Sampling {
+		return nil, &driver.Error{Kind: driver.ErrUnsupported, Detail: "the rocm backend has no " + cfg.Mode.String()}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	select {
+	case opening <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+
+	// Starting HIP cannot be cancelled, and hangs on a wedged GPU.
+	var c *conn
+	done := make(chan error, 1)
+	go func() {
+		defer func() { <-opening }()
+		done <- guard.Call("opening ROCm", func() (err error) {
+			c, err = open(cfg.Mode)
+			return err
+		})
+	}()
+	select {
+	case err := <-done:
+		if err != nil {
+			return nil, err
+		}
+		return c, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func open(mode driver.Mode) (*conn, error) {
+	if !registered && rocsdk.Hosted() == nil {
+		if err := checkMachine(); err != nil {
+			return nil, err
+		}
+		hipCameFirst = hip.Loaded()
+	}
+	tool, err := rocsdk.Register(mode)
+	if err != nil {
+		return nil, err
+	}
+	registered = true
+	if tool.Mode != mode {
+		return nil, &driver.Error{
+			Kind: driver.ErrBusy, Detail: "this process has already opened ROCm in " + tool.Mode.String() + " mode, which lasts until it ends",
+			Remedy: "use that mode, or another process for " + mode.String() + " mode",
+		}
+	}
+	if opened == nil {
+		if opened, err = start(tool); err != nil {
+			return nil, err
+		}
+	}
+	return opened, nil
+}
+
+func start(tool *rocsdk.Tool) (*conn, error) {
+	c := &conn{tool: tool, facts: []driver.Fact{
+		{Name: "rocprofiler-sdk", Value: tool.Path()},
+		{Name: "rocprofiler-sdk version", Value: tool.Version()},
+	}}
+	places := placesByMasks(tool.GPUs)
+	if !tool.Hosted {
+		addresses, err := c.startHIP()
+		if err != nil {
+			return nil, err
+		}
+		places = placesByAddress(tool.GPUs, addresses, places)
+	}
+	if err := checkAttached(tool); err != nil {
+		return nil, err
+	}
+	if len(places) == 0 {
+		return nil, noVisibleDevice(driver.ErrNoDevice)
+	}
+	for index, place := range places {
+		c.devices = append(c.devices, newDevice(tool, index, place))
+	}
+	return c, nil
+}
+
+func (c *conn) startHIP() ([]string, error) {
+	api, err := hip.Load(c.tool.Path())
+	if err != nil {
+		return nil, err
+	}
+	addresses, err := api.Start()
+	if errors.Is(err, driver.ErrNoDevice) {
+		return nil, noVisibleDevice(err)
+	} else if err != nil {
+		return nil, err
+	}
+	version, err := api.Version()
+	c.facts = append(c.facts, driver.Fact{Name: "HIP", Value: api.Path()}, driver.Fact{Name: "HIP version", Value: version})
+	return addresses, err
+}
+
+// checkAttached turns the cases in which the SDK would count nothing, and report
+// success, into errors.
+func checkAttached(tool *rocsdk.Tool) error {
+	const remedy = "open the counters before the program's first call of HIP, or run it under wavecount stat"
+	switch {
+	case tool.Late && tool.Mode == driver.Intercept:
+		return &driver.Error{
+			Kind: driver.ErrTooLate, Detail: "rocprofiler-sdk attached late, and cannot be relied on to see the queues that exist",
+			Remedy: remedy + ", or use sampling mode",
+		}
+	case tool.Attached():
+		return nil
+	case hipCameFirst:
+		return &driver.Error{
+			Kind: driver.ErrTooLate, Detail: "HIP did not let rocprofiler-sdk in",
+			Remedy: remedy + "; if it does already, this HIP was built without rocprofiler-register",
+		}
+	default:
+		return &driver.Error{
+			Kind: driver.ErrUnsupported, Detail: "HIP did not let rocprofiler-sdk in, so it was built without rocprofiler-register",
+			Remedy: "use the HIP of AMD's own ROCm packages, and set ROCM_PATH to their folder",
+		}
+	}
+}
+
+func (c *conn) Devices(context.Context) ([]driver.Device, error) {
+	devices := make([]driver.Device, len(c.devices))
+	for i, d := range c.devices {
+		if devices[i] = (sampler{d}); c.tool.Mode == driver.Intercept {
+			devices[i] = interceptor{d}
+		}
+	}
+	return devices, nil
+}
+
+// Close has nothing to do: the SDK cannot be started again once it is finalized.
+func (c *conn) Close(context.Context) error { return nil }
+
+func (c *conn) Describe() []driver.Fact {
+	facts := append(slices.Clone(c.facts),
+		driver.Fact{Name: "GPUs, hidden ones included", Value: strconv.Itoa(len(c.tool.GPUs))},
+		driver.Fact{Name: "HIP calls traced", Value: strconv.FormatBool(c.tool.TracesHIP())},
+		driver.Fact{Name: "attached late", Value: strconv.FormatBool(c.tool.Late)},
+		driver.Fact{Name: "CAP_PERFMON", Value: strconv.FormatBool(mayProfile())},
+	)
+	for _, name := range describedVariables {
+		if value, set := os.LookupEnv(name); set {
+			facts = append(facts, driver.Fact{Name: name, Value: value})
+		}
+	}
+	return facts
+}
