@@ -13,6 +13,7 @@ import (
 	"github.com/wavecount/wavecount/emu"
 	"github.com/wavecount/wavecount/internal/cuda"
 	"github.com/wavecount/wavecount/internal/eventname"
+	"github.com/wavecount/wavecount/internal/hip"
 	"github.com/wavecount/wavecount/internal/launch"
 	"github.com/wavecount/wavecount/internal/launch/emulaunch"
 	"github.com/wavecount/wavecount/internal/multi"
@@ -85,6 +86,8 @@ func (s *Session) Device(ctx context.Context, index int) (counters.Device, error
 // NewRuntime loads the known-answer kernels on one of the session's GPUs.
 func (s *Session) NewRuntime(device int) (launch.Runtime, error) {
 	switch s.Name {
+	case ROCm:
+		return hip.NewRuntime(device)
 	case CUDA:
 		return cuda.NewRuntime(device)
 	case Emu:

@@ -34,7 +34,6 @@ const (
 	counterRecordValue     = 2
 
 	phaseEnter = 1
-	phaseExit  = 2
 
 	tracingHIPRuntime     = 5
 	tracingCodeObject     = 10

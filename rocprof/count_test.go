@@ -1,0 +1,361 @@
+//go:build linux && amd64
+
+package rocprof_test
+
+import (
+	"context"
+	"math"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/hip"
+	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/internal/thread"
+)
+
+func TestReadWaitsForARecordThatFollowsTheCompletion(t *testing.T) {
+	intercepting(t, rocmtest.Machine{}, func(r rig) {
+		s, set := r.stream(0), r.start("rocm:::SQ_WAVES:device=0")
+		r.expect(set, 0)
+		for round := range uint64(3) {
+			rocmtest.Hold.Set(1)
+			r.run(s, 1)
+			rocmtest.Held.Await(1)
+
+			values, pending, err := set.Peek()
+			assert.Equal(r, []uint64{round * waves}, r.counts(values, err))
+			assert.Equal(r, 1, pending)
+			_, err = set.Read(r.briefly())
+			require.ErrorIs(r, err, context.DeadlineExceeded)
+
+			go rocmtest.Hold.Set(0)
+			r.expect(set, (round+1)*waves)
+			r.expect(set, (round+1)*waves)
+			rocmtest.Held.Await(0)
+		}
+		assert.Equal(r, []uint64{3 * waves}, r.counts(set.Stop(r.ctx)))
+	})
+}
+
+func TestCountsAreNotNarrowed(t *testing.T) {
+	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+		s, set := r.stream(0), r.start("SQ_WAVES")
+		for _, pair := range [][2]int64{{3_000_000_000, 3_000_000_000}, {1 << 53, 1}} {
+			require.NoError(r, set.Reset(r.ctx))
+			for _, n := range pair {
+				rocmtest.Waves.Set(n)
+				r.run(s, 1)
+			}
+			r.expect(set, uint64(pair[0]+pair[1]))
+		}
+	})
+}
+
+func TestASetTooLargeForABlockIsRefusedWhole(t *testing.T) {
+	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+		s, set := r.stream(0), r.set()
+		five := []string{"TCC_REQ", "TCC_HIT", "TCC_MISS", "TCC_EA_RDREQ", "TCC_EA_WRREQ"}
+		err := set.Add(five...)
+		require.ErrorIs(r, err, counters.ErrConflict)
+		for _, word := range append(five, "device") {
+			assert.ErrorContains(r, err, word)
+		}
+		assert.Empty(r, set.Events())
+		assert.Zero(r, rocmtest.LiveConfigs.Get())
+
+		require.NoError(r, set.Add(five[:4]...))
+		require.NoError(r, set.Start(r.ctx))
+		r.run(s, 1)
+		r.expect(set, 1<<18, 1<<16, 3<<16, 3<<16)
+	})
+}
+
+func TestDimensions(t *testing.T) {
+	inEachMode(t, rocmtest.Machine{GPUs: []string{"gfx942"}}, func(r rig) {
+		s := r.stream(0)
+		set := r.start("SQ_WAVES", "SQ_WAVES:DIMENSION_XCC=0", "SQ_WAVES:DIMENSION_XCC=1",
+			"SQ_WAVES:DIMENSION_XCC=1:DIMENSION_SHADER_ENGINE=1", "SQ_WAVES:DIMENSION_SHADER_ENGINE=2",
+			"TCC_HIT:instance=15", "GRBM_GUI_ACTIVE", "GRBM_GUI_ACTIVE:DIMENSION_XCC=0")
+		// The stand-in deals waves out in turn to the 4 engines of 8 XCCs, so 6
+		// of the 32 get one more. Its last GRBM counts twice what the others do.
+		rocmtest.Waves.Set(326)
+		r.run(s, 1)
+		r.expect(set, 326, 44, 42, 11, 81, 1<<16/16, 9*326, 9*326/2)
+
+		_, err := r.lib.NewEventSet("TCC_HIT:instance=16")
+		assert.ErrorIs(r, err, counters.ErrInvalidName)
+	})
+}
+
+func TestDerivedAndPortableEvents(t *testing.T) {
+	for _, arch := range []string{"gfx90a", "gfx942"} {
+		t.Run(arch, func(t *testing.T) {
+			intercepting(t, rocmtest.Machine{GPUs: []string{arch}}, func(r rig) {
+				s := r.stream(0)
+				for name, want := range map[string]struct {
+					value float64
+					unit  string
+					same  bool
+				}{
+					"gpu:::waves":           {2 * waves, "waves", true},
+					"gpu:::instructions":    {2 * 20 * waves, "instructions", true},
+					"gpu:::bytes_read":      {2 * 8 * launch.Items, "bytes", false},
+					"gpu:::bytes_written":   {2 * 4 * launch.Items, "bytes", false},
+					"gpu:::busy":            {90, "%", false},
+					"rocp_sdk:::FETCH_SIZE": {2 * 8 * launch.Items / 1024, "KiB", false},
+					"GRBM_COUNT":            {2 * 10 * waves, "cycles", false},
+					"VALUBusy":              {100 * 26 / 104, "%", false},
+					"MeanOccupancyPerCU":    {416.0 / 9 / 104, "", false},
+					"CU_NUM":                {104, "", true},
+				} {
+					set := r.start(name)
+					r.run(s, 2)
+					values, err := set.Stop(r.ctx)
+					require.NoError(r, err, name)
+					assert.InEpsilon(r, want.value, values[0].Float64(), 1e-12, name)
+					assert.Equal(r, want.unit, set.Events()[0].Unit, name)
+					assert.Equal(r, want.same, set.Events()[0].Deterministic, name)
+				}
+				values, err := r.start("gpu:::busy").Stop(r.ctx)
+				require.NoError(r, err)
+				assert.True(r, math.IsNaN(values[0].Float64()), "a ratio of nothing")
+			})
+		})
+	}
+}
+
+func TestRowsDescribeEachDispatch(t *testing.T) {
+	for _, abi := range rocmtest.ABIs() {
+		t.Run(abi.String(), func(t *testing.T) {
+			intercepting(t, rocmtest.Machine{ABI: abi}, func(r rig) {
+				runtime.LockOSThread()
+				defer runtime.UnlockOSThread()
+				var rows []counters.Kernel
+				set := r.set("SQ_WAVES")
+				require.NoError(r, set.RecordKernels(&counters.KernelOptions{Handle: func(k counters.Kernel) { rows = append(rows, k) }}))
+				require.NoError(r, set.Start(r.ctx))
+				began := time.Now()
+				launchByName(r, "_Z5saxpyIfEvPT_i", 6, 128)
+				assert.Equal(r, []uint64{12}, r.counts(set.Stop(r.ctx)))
+
+				require.Len(r, rows, 1)
+				k := rows[0]
+				assert.Equal(r, "void saxpy<float>(float*, int)", k.Name)
+				assert.Equal(r, [3]uint64{6 * 128, 1, 1}, k.Grid)
+				assert.Equal(r, [3]uint32{128, 1, 1}, k.Workgroup)
+				assert.Equal(r, []uint32{512, 16, 8, 4, 24}, []uint32{k.SharedBytes, k.ScratchBytes, k.VGPRs, k.AccumVGPRs, k.SGPRs})
+				assert.Equal(r, []uint64{1, 5001}, []uint64{k.Stream, k.Correlation})
+				assert.EqualValues(r, thread.ID(), k.Thread)
+				assert.True(r, k.End.After(k.Start))
+				assert.WithinDuration(r, began, k.Start, time.Minute, "times are on the wall clock")
+			})
+		})
+	}
+}
+
+func TestEightLaunchersAReaderAndASecondSet(t *testing.T) {
+	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+		kernels, err := hip.NewRuntime(0)
+		require.NoError(r, err)
+		set := r.start("SQ_WAVES")
+		var launchers sync.WaitGroup
+		for range 8 {
+			launchers.Go(func() {
+				s, err := kernels.NewStream()
+				for i := 0; i < 100 && err == nil; i++ {
+					err = s.Launch(launch.VecAdd)
+				}
+				if assert.NoError(r, err) {
+					assert.NoError(r, s.Synchronize())
+				}
+			})
+		}
+		for last := uint64(0); last < 800*waves && !r.Failed(); runtime.Gosched() {
+			now := r.counts(set.Read(r.ctx))[0]
+			require.GreaterOrEqual(r, now, last)
+			last = now
+		}
+		launchers.Wait()
+		r.expect(set, 13_107_200)
+
+		s, err := kernels.NewStream()
+		require.NoError(r, err)
+		second := r.start("SQ_WAVES")
+		r.run(s, 1)
+		assert.Equal(r, []uint64{waves}, r.counts(second.Stop(r.ctx)))
+		r.run(s, 1)
+		r.expect(set, 802*waves)
+	})
+}
+
+func TestStartReadAndStopOnThreeThreads(t *testing.T) {
+	inEachMode(t, rocmtest.Machine{GPUs: []string{"gfx90a", "gfx90a"}}, func(r rig) {
+		s, set := r.stream(0), r.set("SQ_WAVES:device=0")
+		for _, step := range []func(){
+			func() { assert.NoError(r, set.Start(r.ctx)) },
+			func() { r.run(s, 1); r.expect(set, waves) },
+			func() { assert.Equal(r, []uint64{waves}, r.counts(set.Stop(r.ctx))) },
+		} {
+			var done sync.WaitGroup
+			done.Go(func() {
+				// The thread ends with the goroutine, so each step has a new one.
+				runtime.LockOSThread()
+				assert.Zero(r, callHIP(r, "hipSetDevice", 1))
+				step()
+				assert.EqualValues(r, 1, int32(createInHIP(r, "hipGetDevice")))
+			})
+			done.Wait()
+		}
+	})
+}
+
+func TestStopDrainsBeforeItStopsTheContext(t *testing.T) {
+	intercepting(t, rocmtest.Machine{}, func(r rig) {
+		s, set := r.stream(0), r.set("SQ_WAVES")
+		rocmtest.KernelMicroseconds.Set(100)
+		for range 1000 {
+			require.NoError(r, set.Start(r.ctx))
+			require.NoError(r, s.Launch(launch.VecAdd))
+			require.Equal(r, []uint64{waves}, r.counts(set.Stop(r.ctx)))
+			r.run(s, 1)
+		}
+		assert.Zero(r, rocmtest.StopsInFlight.Get())
+		assert.Zero(r, rocmtest.Counting.Get())
+		assert.EqualValues(r, 1, rocmtest.LiveConfigs.Get())
+	})
+}
+
+func TestTheContextOutlivesAStalledKernel(t *testing.T) {
+	intercepting(t, rocmtest.Machine{}, func(r rig) {
+		s, set := r.stream(0), r.start("SQ_WAVES")
+		rocmtest.Pause.Set(1)
+		require.NoError(r, s.Launch(launch.VecAdd))
+		_, err := set.Stop(r.ctx)
+		require.ErrorIs(r, err, counters.ErrStalled)
+		assert.ErrorContains(r, err, "vecadd")
+		require.NoError(r, r.lib.Close())
+		assert.EqualValues(r, 1, rocmtest.Counting.Get())
+
+		rocmtest.Pause.Set(0)
+		rocmtest.Counting.Await(0)
+		assert.Zero(r, rocmtest.StopsInFlight.Get())
+	}, counters.WithWatchdog(20*time.Millisecond), counters.WithErrorHandler(func(error) {}))
+}
+
+func TestShuffledDoubledMissingAndLateRecords(t *testing.T) {
+	intercepting(t, rocmtest.Machine{}, func(r rig) {
+		s, set := r.stream(0), r.start("SQ_WAVES")
+		rocmtest.Hold.Set(1)
+		rocmtest.Double.Set(77)
+		r.run(s, 9999)
+		rocmtest.Held.Await(9999)
+		rocmtest.Hold.Set(0)
+		r.expect(set, 9999*waves)
+
+		// This record stays away until the library has closed.
+		rocmtest.Held.Await(0)
+		rocmtest.Late.Set(1)
+		r.run(s, 1)
+		rocmtest.Held.Await(1)
+		_, err := set.Read(r.briefly())
+		var pending *counters.PendingError
+		require.ErrorAs(r, err, &pending)
+		assert.Equal(r, 1, pending.Count)
+		assert.Error(r, r.lib.Shutdown(r.briefly()))
+		rocmtest.Counting.Await(0)
+
+		// The next library's first ticket must not be taken for it.
+		next := open(r.T, counters.Intercept)
+		again := next.start("SQ_WAVES")
+		rocmtest.Late.Set(0)
+		rocmtest.Held.Await(0)
+		next.run(s, 1)
+		next.expect(again, waves)
+	}, counters.WithLostAfter(time.Hour), counters.WithErrorHandler(func(error) {}))
+}
+
+func TestARecordThatIsMissingOrShortIsLost(t *testing.T) {
+	for _, fault := range []rocmtest.Knob{rocmtest.Drop, rocmtest.Truncate} {
+		t.Run(string(fault), func(t *testing.T) {
+			intercepting(t, rocmtest.Machine{}, func(r rig) {
+				s, set := r.stream(0), r.start("SQ_WAVES")
+				fault.Set(1)
+				r.run(s, 1)
+				// Only the traced completion tells this from a slow kernel.
+				_, err := set.Stop(r.ctx)
+				require.ErrorIs(r, err, counters.ErrLost)
+				require.NoError(r, set.Start(r.ctx))
+				r.expect(set, 0)
+			}, counters.WithLostAfter(20*time.Millisecond), counters.WithErrorHandler(func(error) {}))
+		})
+	}
+}
+
+func TestABadSampleIsAnError(t *testing.T) {
+	for fault, word := range map[rocmtest.Knob]string{
+		rocmtest.Truncate: "empty sample", rocmtest.Reset: "went backwards", rocmtest.SampleStatus: "sample_device_counting_service",
+	} {
+		t.Run(string(fault), func(t *testing.T) {
+			on(t, rocmtest.Machine{}, func(t *testing.T) {
+				r := open(t, counters.Sampling, counters.WithErrorHandler(func(error) {}))
+				s, set := r.stream(0), r.start("SQ_WAVES")
+				r.run(s, 1)
+				r.expect(set, waves)
+				fault.Set(1)
+				_, err := set.Stop(r.ctx)
+				require.ErrorContains(t, err, word)
+
+				fault.Set(0)
+				require.NoError(t, set.Start(r.ctx))
+				r.run(s, 1)
+				r.expect(set, waves)
+			})
+		})
+	}
+}
+
+func TestDispatchFromAnotherThread(t *testing.T) {
+	intercepting(t, rocmtest.Machine{Env: []string{"AMD_DIRECT_DISPATCH=0"}}, func(r rig) {
+		s, all, own := r.stream(0), r.start("SQ_WAVES"), r.set("SQ_WAVES")
+		require.NoError(r, own.SetScope(counters.ThreadScope))
+		require.NoError(r, own.Start(r.ctx))
+		r.run(s, 3)
+		r.expect(all, 3*waves)
+		_, err := own.Stop(r.ctx)
+		assert.ErrorIs(r, err, counters.ErrUnattributed)
+		assert.Contains(r, r.gpus()[0].Warnings[0], "AMD_DIRECT_DISPATCH")
+	}, counters.WithErrorHandler(func(error) {}))
+}
+
+func TestForbiddenThenTakenThenFree(t *testing.T) {
+	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+		s, set := r.stream(0), r.set("SQ_WAVES")
+		for _, refusal := range []struct {
+			status       int64
+			kind         error
+			call, remedy string
+		}{
+			{40, counters.ErrPermission, "rocprofiler_start_context returned 40 (ROCPROFILER_STATUS_ERROR_PERMISSION_DENIED)", "CAP_PERFMON"},
+			{12, counters.ErrBusy, "rocprofiler_start_context returned 12 (ROCPROFILER_STATUS_ERROR_CONTEXT_CONFLICT)", "rocprofv3"},
+		} {
+			rocmtest.StartStatus.Set(refusal.status)
+			err := set.Start(r.ctx)
+			require.ErrorIs(r, err, refusal.kind)
+			assert.ErrorContains(r, err, refusal.call)
+			assert.ErrorContains(r, err, refusal.remedy)
+			assert.Equal(r, counters.Stopped, set.State())
+			assert.Zero(r, rocmtest.Counting.Get())
+		}
+		rocmtest.StartStatus.Set(0)
+		require.NoError(r, set.Start(r.ctx))
+		r.run(s, 1)
+		r.expect(set, waves)
+	})
+}

@@ -1,0 +1,48 @@
+//go:build linux && amd64
+
+package rocprof_test
+
+import (
+	"runtime"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/internal/dl"
+	"github.com/wavecount/wavecount/internal/hip"
+)
+
+// callHIP calls HIP as a program's own binding would, and returns its code.
+//
+//go:uintptrescapes
+func callHIP(r rig, name string, args ...uintptr) int {
+	lib, err := hip.Library()
+	require.NoError(r, err)
+	code, _, _ := purego.SyscallN(lib.Symbol(name), args...)
+	return int(int32(code))
+}
+
+// createInHIP returns what a call stores through its first parameter.
+//
+//go:uintptrescapes
+func createInHIP(r rig, name string, args ...uintptr) uintptr {
+	var pin runtime.Pinner
+	defer pin.Unpin()
+	out := new(uintptr)
+	pin.Pin(out)
+	require.Zero(r, callHIP(r, name, append([]uintptr{uintptr(unsafe.Pointer(out))}, args...)...), name)
+	return *out
+}
+
+func endCapture(r rig, name string, stream uintptr) int {
+	var graph uintptr
+	return callHIP(r, name, stream, uintptr(unsafe.Pointer(&graph)))
+}
+
+// launchByName launches a kernel without a body on the null stream.
+func launchByName(r rig, symbol string, groups, groupSize uintptr) {
+	module := createInHIP(r, "hipModuleLoadData", uintptr(unsafe.Pointer(dl.CString(symbol))))
+	function := createInHIP(r, "hipModuleGetFunction", module, uintptr(unsafe.Pointer(dl.CString(symbol))))
+	require.Zero(r, callHIP(r, "hipModuleLaunchKernel", function, groups, 1, 1, groupSize, 1, 1, 0, 0, 0, 0))
+}
