@@ -23,7 +23,9 @@ func newRoot() *cobra.Command {
 	flags.Register(root)
 
 	// What the machine can count.
+	root.AddCommand(newList(flags))
 	root.AddCommand(newCheck(flags))
+	root.AddCommand(newDoctor(flags))
 
 	// Measuring.
 

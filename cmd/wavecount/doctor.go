@@ -1,0 +1,56 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/doctor"
+)
+
+func newDoctor(flags *cli.Flags) *cobra.Command {
+	var timeout time.Duration
+	var request string
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Say what this machine can count, and prove it with a known kernel",
+		Long: "Doctor says for each backend what it found, or why it is off and what to do. It then\n" +
+			"counts a kernel whose answer is known, on every usable GPU and in both modes.\n" +
+			"Attach its --json output to a bug report.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if request != "" {
+				return doctor.Child(cmd.Context(), request, cmd.OutOrStdout())
+			}
+			if timeout <= 0 {
+				return cli.Usage(errors.New("--timeout must be positive, as in 90s"))
+			}
+			self, err := os.Executable()
+			if err != nil {
+				return fmt.Errorf("finding this program, to run it as a child: %w", err)
+			}
+			report := doctor.Examine(cmd.Context(), doctor.Options{
+				Backend: flags.Backend, Mode: flags.Mode, Timeout: timeout,
+				Child:    []string{self, cmd.Name(), "--child"},
+				Progress: func(text string) { cmd.PrintErrln(text) },
+			})
+			if flags.JSON {
+				err = cli.JSON(cmd.OutOrStdout()).Encode(report)
+			} else {
+				err = report.Print(cmd.OutOrStdout())
+			}
+			if err == nil && !report.Passed {
+				return &cli.ExitError{Code: cli.ExitFailed}
+			}
+			return err
+		},
+	}
+	cmd.Flags().DurationVar(&timeout, "timeout", time.Minute, "how long each child process may take")
+	cmd.Flags().StringVar(&request, "child", "", "answer one request of the parent")
+	cmd.Flags().Lookup("child").Hidden = true
+	return cmd
+}

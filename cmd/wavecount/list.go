@@ -1,0 +1,79 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/catalogue"
+	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/multi"
+)
+
+func newList(flags *cli.Flags) *cobra.Command {
+	var long bool
+	var indexes []int
+	cmd := &cobra.Command{
+		Use:   "list [PATTERN]",
+		Short: "List events, with their units and descriptions",
+		Long: "List shows the events of each model of device. PATTERN is looked for in names and\n" +
+			"descriptions, in any letter case. With * or ? it must match a whole name.",
+		Example: "  wavecount list cache\n  wavecount list --long 'SQ_*'",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			text := strings.Join(args, "")
+			pattern, err := catalogue.ParsePattern(text)
+			if err != nil {
+				return cli.Usage(err)
+			}
+			session, err := flags.Open(cmd)
+			if err != nil {
+				return err
+			}
+			defer func() { err = multi.Join(err, session.Close()) }()
+
+			devices, failed := session.Devices(cmd.Context())
+			if devices, err = cli.Choose(devices, indexes); err != nil {
+				return multi.Join(failed, err)
+			}
+			printer := catalogue.Text(cmd.OutOrStdout(), long)
+			if flags.JSON {
+				printer = catalogue.JSON(cmd.OutOrStdout())
+			}
+			return multi.Join(failed, listEvents(cmd, printer, devices, pattern, text))
+		},
+	}
+	cmd.Flags().BoolVarP(&long, "long", "l", false, "also show formulas and qualifiers")
+	cmd.Flags().IntSliceVar(&indexes, "device", nil, "list only the GPUs with these `INDEXES`")
+	return cmd
+}
+
+func listEvents(cmd *cobra.Command, printer catalogue.Printer, devices []counters.Device, pattern catalogue.Pattern, text string) error {
+	for _, d := range devices {
+		if d.Err != nil {
+			cmd.PrintErrf("warning: %s device %d (%s) is left out: %v\n", d.Backend, d.Index, d.Name, d.Err)
+		}
+	}
+	sources := catalogue.Sources(devices)
+	var failed error
+	found := false
+	for entry, err := range catalogue.Search(sources, pattern) {
+		if err != nil {
+			failed = multi.Join(failed, err)
+			continue
+		}
+		if err := printer.Print(entry); err != nil {
+			return err
+		}
+		found = true
+	}
+	if err := multi.Join(failed, printer.Finish()); err != nil || found {
+		return err
+	}
+	if similar := catalogue.Similar(sources, text); len(similar) > 0 {
+		return fmt.Errorf("no event matches %q; did you mean %s?", text, strings.Join(similar, " or "))
+	}
+	return fmt.Errorf("no event matches %q", text)
+}
