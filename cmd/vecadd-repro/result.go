@@ -1,0 +1,99 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+)
+
+const resultVersion = 1
+
+// result is what --json prints.
+type result struct {
+	Version        int    `json:"version"`
+	Backend        string `json:"backend"`
+	Device         string `json:"device"`
+	Mode           string `json:"mode"`
+	WavesPerLaunch uint64 `json:"waves_per_launch"`
+	Steps          []step `json:"steps"`
+
+	// These are of the repeated rounds alone.
+	Rounds              int   `json:"rounds"`
+	Threads             int   `json:"threads"`
+	Reads               int64 `json:"reads"`
+	StaleReads          int64 `json:"stale_reads"`
+	StaleWithoutBarrier int64 `json:"stale_reads_without_barrier"`
+	WrongStops          int64 `json:"wrong_stops"`
+
+	WrongSums string `json:"wrong_sums,omitempty"`
+	Passed    bool   `json:"passed"`
+}
+
+// step is one reading in a workflow of the report.
+type step struct {
+	Workflow       int      `json:"workflow"`
+	Name           string   `json:"after"`
+	Expected       uint64   `json:"expected"`
+	WithoutBarrier *uint64  `json:"without_barrier,omitempty"`
+	WithBarrier    uint64   `json:"with_barrier"`
+	Busy           *float64 `json:"busy_percent,omitempty"`
+}
+
+// failure says what went wrong, or nothing.
+func (r *result) failure() string {
+	var faults []string
+	for _, s := range r.Steps {
+		if s.WithBarrier != s.Expected {
+			faults = append(faults, fmt.Sprintf("workflow %d read %d waves after %s, not %d", s.Workflow, s.WithBarrier, s.Name, s.Expected))
+			break
+		}
+	}
+	if r.StaleReads > 0 {
+		faults = append(faults, fmt.Sprintf("%d of %d reads were stale", r.StaleReads, r.Reads))
+	}
+	if r.WrongStops > 0 {
+		faults = append(faults, fmt.Sprintf("%d final totals were wrong", r.WrongStops))
+	}
+	if faults != nil && r.Mode == "sampling" {
+		faults = append(faults, "sampling counts the whole device, so check that nothing else is using it")
+	}
+	if r.WrongSums != "" {
+		faults = append(faults, r.WrongSums)
+	}
+	return strings.Join(faults, "; ")
+}
+
+func (r *result) print(out io.Writer) error {
+	var b strings.Builder
+	fmt.Fprintf(&b, "backend %s (%s), %s mode, %d waves a launch\n\n", r.Backend, r.Device, r.Mode, r.WavesPerLaunch)
+
+	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintln(table, "workflow\tafter\texpected\twithout barrier\twith barrier\tbusy\t")
+	for _, s := range r.Steps {
+		peeked, busy := "-", "-"
+		if s.WithoutBarrier != nil {
+			if peeked = strconv.FormatUint(*s.WithoutBarrier, 10); *s.WithoutBarrier != s.Expected {
+				peeked = "(stale) " + peeked
+			}
+		}
+		if s.Busy != nil {
+			busy = fmt.Sprintf("%.1f%%", *s.Busy)
+		}
+		fmt.Fprintf(table, "%d\t%s\t%d\t%s\t%d\t%s\t\n", s.Workflow, s.Name, s.Expected, peeked, s.WithBarrier, busy)
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+
+	fmt.Fprintf(&b, "\n%d reads (--rounds %d, --threads %d): %d stale without the barrier, %d with it\n",
+		r.Reads, r.Rounds, r.Threads, r.StaleWithoutBarrier, r.StaleReads)
+	if r.Passed {
+		b.WriteString("PASS\n")
+	} else {
+		b.WriteString("FAIL\n")
+	}
+	_, err := io.WriteString(out, b.String())
+	return err
+}

@@ -1,0 +1,174 @@
+package counterstest
+
+import (
+	"fmt"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/multi"
+)
+
+const launchers = 4
+
+// onNewThread runs f on an OS thread that is never used again.
+func onNewThread(f func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread()
+		f()
+	}()
+	<-done
+}
+
+// A vendor's current context belongs to a thread, and goroutines move.
+func testAnyThread(c *check) {
+	set, stream := c.newSet(), c.stream()
+	var values []counters.Value
+	var err error
+	onNewThread(func() { err = set.Start(c.ctx) })
+	require.NoError(c.t, err)
+	onNewThread(func() { err = launchAndWait(stream, 1) })
+	require.NoError(c.t, err)
+	onNewThread(func() { values, err = set.Read(c.ctx) })
+	c.exactly(1)(values, err)
+	c.launch(stream, 1)
+	onNewThread(func() { values, err = set.Stop(c.ctx) })
+	c.exactly(2)(values, err)
+}
+
+// load is several threads that launch until told to stop.
+type load struct {
+	launched, finished atomic.Uint64
+}
+
+// under calls observe without pause while the threads launch, and returns how
+// many kernels ran by the tally that they keep on the device.
+func (c *check) under(observe func(*load) error) int {
+	c.t.Helper()
+	var streams [launchers]Stream
+	for i := range streams {
+		streams[i] = c.stream()
+	}
+	before, err := c.workload.Tally()
+	require.NoError(c.t, err)
+
+	var l load
+	var stop atomic.Bool
+	reads := 0
+	require.NoError(c.t, multi.Each(launchers+1, func(i int) error {
+		defer stop.Store(true)
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		if i == launchers {
+			// Reads that find nothing new are quick, so both counts must be met.
+			for ; !stop.Load() && (reads < times(200) || l.finished.Load() < uint64(times(400))); reads++ {
+				if err := observe(&l); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		for !stop.Load() {
+			burst := 1 + i
+			l.launched.Add(uint64(burst))
+			if err := launchAndWait(streams[i], burst); err != nil {
+				return err
+			}
+			l.finished.Add(uint64(burst))
+		}
+		return nil
+	}))
+
+	after, err := c.workload.Tally()
+	require.NoError(c.t, err)
+	require.Equal(c.t, l.launched.Load(), after-before, "every launch must run")
+	c.t.Logf("%d kernels from %d threads, beside %d reads", after-before, launchers, reads)
+	return int(after - before)
+}
+
+// bounded reads, and checks the result against the work that had finished
+// before and the work that was launched by its end.
+func (c *check) bounded(l *load, read func() (uint64, error)) error {
+	low := l.finished.Load() * c.waves
+	got, err := read()
+	if high := l.launched.Load() * c.waves; err == nil && (got < low || got > high) {
+		return fmt.Errorf("read %d waves, outside %d to %d", got, low, high)
+	}
+	return err
+}
+
+// PAPI's CUDA component loses the kernels launched while it reads.
+func testConcurrentReads(c *check) {
+	set := c.start()
+	var last uint64
+	ran := c.under(func(l *load) error {
+		return c.bounded(l, func() (uint64, error) {
+			values, err := set.Read(c.ctx)
+			if err != nil {
+				return 0, err
+			}
+			if values[0].Uint64() < last {
+				return 0, fmt.Errorf("a read fell from %d to %d", last, values[0].Uint64())
+			}
+			last = values[0].Uint64()
+			return last, nil
+		})
+	})
+	c.exactly(ran)(set.Stop(c.ctx))
+}
+
+func testConcurrentAccums(c *check) {
+	set := c.start()
+	var total uint64
+	ran := c.under(func(l *load) error {
+		return c.bounded(l, func() (uint64, error) {
+			values, err := set.Accum(c.ctx)
+			if err != nil {
+				return 0, err
+			}
+			total += values[0].Uint64()
+			return total, nil
+		})
+	})
+	values, err := set.Stop(c.ctx)
+	require.NoError(c.t, err)
+	assert.Equal(c.t, uint64(ran)*c.waves, total+values[0].Uint64(), "every kernel is in exactly one result")
+}
+
+func testThreadScope(c *check) {
+	everyone, rounds := c.start(), times(20)
+	var sets [launchers]*counters.EventSet
+	var streams [launchers]Stream
+	for i := range sets {
+		sets[i], streams[i] = c.newSet(), c.stream()
+		require.NoError(c.t, sets[i].SetScope(counters.ThreadScope))
+	}
+	require.NoError(c.t, multi.Each(launchers, func(i int) error {
+		if err := sets[i].Start(c.ctx); err != nil {
+			return err
+		}
+		for round := 1; round <= rounds; round++ {
+			if err := launchAndWait(streams[i], i+1); err != nil {
+				return err
+			}
+			read := sets[i].Read
+			if round == rounds {
+				read = sets[i].Stop
+			}
+			values, err := read(c.ctx)
+			if err != nil {
+				return err
+			}
+			if want := uint64(round*(i+1)) * c.waves; values[0].Uint64() != want {
+				return fmt.Errorf("thread %d read %d waves in round %d, want %d", i, values[0].Uint64(), round, want)
+			}
+		}
+		return nil
+	}))
+	c.exactly(rounds * launchers * (launchers + 1) / 2)(everyone.Stop(c.ctx))
+}
