@@ -3,6 +3,7 @@
 package perf
 
 import (
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -35,7 +36,7 @@ func (linux) enable(leader int) error {
 
 // read bypasses the scheduler, since reading a counter does not block.
 func (linux) read(fd int, words []uint64) (int, error) {
-	n, _, errno := unix.RawSyscall(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(&words[0])), uintptr(8*len(words)))
+	n, _, errno := syscall.RawSyscall6(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(&words[0])), uintptr(8*len(words)), 0, 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}
