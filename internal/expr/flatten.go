@@ -62,7 +62,7 @@ func (f *flattener) flatten(t *tensor, picked []axis, sum bool) *scalar {
 		return f.recovered(t)
 	case t.op == opSelect:
 		return f.flatten(t.args[0], slices.Concat(picked, without(t.over, picked)), sum)
-	case len(open) > 0 && (t.op == opMax || t.op == opMin || t.op == opReduce && !(t.sums() && rest == opAdd)):
+	case len(open) > 0 && (t.op == opMax || t.op == opMin || t.op == opReduce && (!t.sums() || rest != opAdd)):
 		return f.fold(t, picked, rest)
 	case t.op == opReduce:
 		return f.reduce(t, picked)

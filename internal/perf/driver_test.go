@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/eventname"
 )
 
 func openDevice(tb testing.TB, d driver.Driver) *device {
@@ -24,14 +25,11 @@ func openDevice(tb testing.TB, d driver.Driver) *device {
 	return devices[0].(*device)
 }
 
-func eventName(event string) driver.Name {
-	parts := strings.Split(event, ":")
-	name := driver.Name{Base: parts[0]}
-	for _, q := range parts[1:] {
-		key, value, _ := strings.Cut(q, "=")
-		name.Qualifiers = append(name.Qualifiers, driver.Qualifier{Key: key, Value: value})
-	}
-	return name
+func eventName(tb testing.TB, event string) driver.Name {
+	tb.Helper()
+	name, err := eventname.Parse("perf:::" + event)
+	require.NoError(tb, err)
+	return name.Name
 }
 
 // startProbe returns a function that reads the totals.
@@ -86,7 +84,7 @@ func TestNamesOpenTheRightEvents(t *testing.T) {
 		for _, spelling := range spellings {
 			fake := &FakeSource{Slots: 1}
 			d := openDevice(t, fake.Driver())
-			metric, err := d.Resolve(eventName(spelling))
+			metric, err := d.Resolve(eventName(t, spelling))
 			require.NoError(t, err)
 			assert.Equal(t, spellings[0], metric.Name)
 			assert.Equal(t, tc.kind != 1, metric.TimeShared, spelling)
@@ -102,7 +100,7 @@ func TestNamesOpenTheRightEvents(t *testing.T) {
 func TestBadNames(t *testing.T) {
 	d := openDevice(t, (&FakeSource{Slots: 1}).Driver())
 	for _, event := range []string{"cycles:period=5", "cycles:u=2", "cycles:u=0:k=0", "cs:u=1", "task-clock:k=1"} {
-		_, err := d.Resolve(eventName(event))
+		_, err := d.Resolve(eventName(t, event))
 		require.ErrorIs(t, err, driver.ErrInvalidName, event)
 	}
 	for _, name := range []driver.Name{{Base: "cycle"}, {Base: driver.Instructions, Portable: true}} {
@@ -126,7 +124,7 @@ func TestMissingPMU(t *testing.T) {
 	d := openDevice(t, new(FakeSource).Driver())
 	assert.NotContains(t, listed(d), "cycles")
 	assert.Contains(t, listed(d), "task-clock")
-	_, err := d.Resolve(eventName("cycles"))
+	_, err := d.Resolve(eventName(t, "cycles"))
 	require.ErrorIs(t, err, driver.ErrUnsupported)
 	assert.ErrorContains(t, err, "virtual machine")
 }

@@ -156,7 +156,7 @@ func TestSwitchesAndMigrations(t *testing.T) {
 
 func TestHardwareEventsCountOrAreRefused(t *testing.T) {
 	d := realDevice(t)
-	metric, err := d.Resolve(eventName("instructions"))
+	metric, err := d.Resolve(eventName(t, "instructions"))
 	if err != nil {
 		require.ErrorIs(t, err, driver.ErrUnsupported)
 		testenv.NoHardware(t, "pmu", err)
