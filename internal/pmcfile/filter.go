@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/wavecount/wavecount/internal/limits"
 )
 
 // maxPatternBytes leaves room for a list of some hundred kernel names.
@@ -85,13 +87,12 @@ func ParseRanges(text string) (Ranges, error) {
 	return ranges, nil
 }
 
-// compilePattern returns a kernel pattern and the size of its program.
-func compilePattern(pattern string) (*regexp.Regexp, int, error) {
+func (r *reader) compilePattern(pattern string) (*regexp.Regexp, error) {
 	if len(pattern) > maxPatternBytes {
-		return nil, 0, fmt.Errorf("the pattern is longer than the limit of %d bytes", maxPatternBytes)
+		return nil, fmt.Errorf("the pattern is longer than the limit of %d bytes", maxPatternBytes)
 	}
 	if strings.ContainsFunc(pattern, func(c rune) bool { return c > unicode.MaxASCII && unicode.Is(unicode.Quotation_Mark, c) }) {
-		return nil, 0, fmt.Errorf("%s has typographic quotes, which no kernel name has; use straight ones", quote(pattern))
+		return nil, fmt.Errorf("%s has typographic quotes, which no kernel name has; use straight ones", quote(pattern))
 	}
 	tree, err := syntax.Parse(pattern, syntax.Perl)
 	if bad, ok := errors.AsType[*syntax.Error](err); ok {
@@ -102,15 +103,25 @@ func compilePattern(pattern string) (*regexp.Regexp, int, error) {
 		case strings.HasPrefix(bad.Expr, "(?"):
 			remedy = "there is no lookaround, so use " + keyExclude + " to leave kernels out"
 		}
-		return nil, 0, fmt.Errorf("%s in %s; %s", bad.Code, quote(pattern), remedy)
+		return nil, fmt.Errorf("%s in %s; %s", bad.Code, quote(pattern), remedy)
 	}
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	program, err := syntax.Compile(tree.Simplify())
-	if err != nil {
-		return nil, 0, err
+	if r.patternSteps += steps(tree); r.patternSteps > limits.FileBytes {
+		return nil, errors.New("with their repeats written out, the file's patterns are too large")
 	}
-	compiled, err := regexp.Compile(pattern)
-	return compiled, len(program.Inst), err
+	return regexp.Compile(pattern)
+}
+
+// steps is about the size of the program that a pattern compiles to.
+func steps(tree *syntax.Regexp) int {
+	n := 1
+	if tree.Op == syntax.OpLiteral {
+		n = len(tree.Rune)
+	}
+	for _, sub := range tree.Sub {
+		n += steps(sub) * max(1, tree.Min, tree.Max)
+	}
+	return n
 }

@@ -6,8 +6,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/wavecount/wavecount/internal/limits"
 )
 
 const (
@@ -196,12 +194,9 @@ func (r *reader) pattern(e entry) (*regexp.Regexp, error) {
 	if isNull(e.value) || pattern == "" {
 		return nil, nil
 	}
-	compiled, steps, err := compilePattern(pattern)
+	compiled, err := r.compilePattern(pattern)
 	if err != nil {
 		return nil, r.problem(e.line, "%s: %v", e.key, err)
-	}
-	if r.patternSteps += steps; r.patternSteps > limits.FileBytes {
-		return nil, r.problem(e.line, "%s: with their repeats written out, the file's patterns are too large", e.key)
 	}
 	return compiled, nil
 }
