@@ -1,0 +1,33 @@
+//go:build linux && amd64
+
+package rocmtest_test
+
+import (
+	"os/exec"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/wavecount/wavecount/internal/rocmtest"
+)
+
+func TestTheStandInAbortsOnMisuse(t *testing.T) {
+	program := rocmtest.Program(t, rocmtest.ROCm70, "testdata/misuse.c", "-lrocprofiler-sdk")
+	for misuse, complaint := range map[string]string{
+		"none":             "",
+		"destroyed-config": "unknown or destroyed config",
+		"hip-in-callback":  "HIP was called from the dispatch callback",
+		"stop-in-record":   "from the record callback",
+		"flush-in-buffer":  "from the buffer callback",
+	} {
+		cmd := exec.CommandContext(t.Context(), program, misuse)
+		cmd.Env, cmd.Dir = rocmtest.Machine{}.Environ(t), t.TempDir()
+		out, err := cmd.CombinedOutput()
+		if complaint == "" {
+			assert.NoError(t, err, "%s", out)
+			continue
+		}
+		assert.ErrorContains(t, err, "aborted", misuse)
+		assert.Contains(t, string(out), complaint)
+	}
+}

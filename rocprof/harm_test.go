@@ -1,0 +1,154 @@
+//go:build linux && amd64
+
+package rocprof_test
+
+import (
+	"os/exec"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/capture"
+	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/rocmtest"
+)
+
+func TestReadingDuringACapture(t *testing.T) {
+	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+		s, set := r.stream(0), r.start("SQ_WAVES")
+		graph, err := s.Capture(func() error {
+			for range 3 {
+				if err := s.Launch(launch.VecAdd); err != nil {
+					return err
+				}
+				calls := rocmtest.HIPCalls.Get()
+				var reader sync.WaitGroup
+				reader.Go(func() { r.expect(set, 0) })
+				reader.Wait()
+				assert.Equal(r, calls, rocmtest.HIPCalls.Get(), "Read made a call of HIP")
+			}
+			return nil
+		})
+		require.NoError(r, err)
+		require.NoError(r, graph.Launch())
+		require.NoError(r, graph.Launch())
+		require.NoError(r, s.Synchronize())
+		r.expect(set, 98_304)
+		assert.Zero(r, rocmtest.BrokenCaptures.Get())
+	})
+}
+
+// onAnotherThread needs the caller to be locked to its own.
+func onAnotherThread(f func()) {
+	var done sync.WaitGroup
+	done.Go(f)
+	done.Wait()
+}
+
+func TestTheRecordOfCaptures(t *testing.T) {
+	const global, perThread = 0, 2
+	for _, abi := range rocmtest.ABIs() {
+		t.Run(abi.String(), func(t *testing.T) {
+			on(t, rocmtest.Machine{ABI: abi}, func(t *testing.T) {
+				r := open(t, counters.Sampling)
+				runtime.LockOSThread()
+				defer runtime.UnlockOSThread()
+				s := createInHIP(r, "hipStreamCreate")
+				step := func(what string, code, wantCode int, wantOpen bool) {
+					t.Helper()
+					assert.Equal(t, wantCode, code, what)
+					assert.Equal(t, wantOpen, capture.Active(), what)
+				}
+
+				step("a refused begin", callHIP(r, "hipStreamBeginCapture", 0, global), 900, false)
+				step("begin", callHIP(r, "hipStreamBeginCapture", s, global), 0, true)
+				step("a second begin", callHIP(r, "hipStreamBeginCapture", s, global), 401, true)
+				step("an end without a graph", callHIP(r, "hipStreamEndCapture", s, 0), 1, true)
+				onAnotherThread(func() { step("an end on another thread", endCapture(r, "hipStreamEndCapture", s), 908, true) })
+				step("end", endCapture(r, "hipStreamEndCapture", s), 0, false)
+
+				step("begin", callHIP(r, "hipStreamBeginCapture", s, global), 0, true)
+				onAnotherThread(func() { step("a synchronize", callHIP(r, "hipDeviceSynchronize"), 900, true) })
+				step("the end of a broken capture", endCapture(r, "hipStreamEndCapture", s), 901, false)
+
+				step("begin on the thread's stream", callHIP(r, "hipStreamBeginCapture_spt", 0, global), 0, true)
+				onAnotherThread(func() { step("an end on another's", endCapture(r, "hipStreamEndCapture_spt", 0), 401, true) })
+				step("its end by its other name", endCapture(r, "hipStreamEndCapture", perThread), 0, false)
+
+				step("begin", callHIP(r, "hipStreamBeginCapture", s, global), 0, true)
+				step("destroying the stream", callHIP(r, "hipStreamDestroy", s), 0, false)
+			})
+		})
+	}
+}
+
+func TestACaptureWaitsForAGuardedCall(t *testing.T) {
+	intercepting(t, rocmtest.Machine{}, func(r rig) {
+		s := r.stream(0)
+		require.True(r, capture.Enter())
+		done := make(chan error)
+		go func() {
+			_, err := s.Capture(func() error { return nil })
+			done <- err
+		}()
+		for !capture.Active() {
+			runtime.Gosched()
+		}
+		assert.Zero(r, callHIP(r, "hipDeviceSynchronize"))
+		capture.Leave()
+		assert.NoError(r, <-done)
+	})
+}
+
+func TestAFaultWakesAWaitingRead(t *testing.T) {
+	intercepting(t, rocmtest.Machine{}, func(r rig) {
+		s, set := r.stream(0), r.start("SQ_WAVES")
+		r.run(s, 1)
+		r.expect(set, waves)
+		rocmtest.Pause.Set(1)
+		require.NoError(r, s.Launch(launch.Fault))
+		read := make(chan error)
+		go func() {
+			_, err := set.Read(r.ctx)
+			read <- err
+		}()
+		rocmtest.Pause.Set(0)
+		require.ErrorIs(r, s.Synchronize(), counters.ErrDeviceFault)
+		assert.ErrorContains(r, <-read, "hipErrorIllegalAddress")
+
+		values, err := set.Stop(r.ctx)
+		require.ErrorIs(r, err, counters.ErrDeviceFault)
+		assert.EqualValues(r, waves, values[0].Uint64())
+		next := open(r.T, counters.Intercept)
+		assert.ErrorIs(r, next.set("SQ_WAVES").Start(r.ctx), counters.ErrDeviceFault)
+	}, counters.WithWatchdog(time.Hour), counters.WithErrorHandler(func(error) {}))
+}
+
+func TestChildProcesses(t *testing.T) {
+	descriptors := func() string {
+		out, err := exec.CommandContext(t.Context(), "ls", "/proc/self/fd").Output()
+		require.NoError(t, err)
+		return string(out)
+	}
+	for _, abi := range []rocmtest.ABI{rocmtest.ROCm64, rocmtest.ROCm70} {
+		t.Run(abi.String(), func(t *testing.T) {
+			on(t, rocmtest.Machine{ABI: abi}, func(t *testing.T) {
+				before := descriptors()
+				r := open(t, counters.Intercept)
+				s, set := r.stream(0), r.start("SQ_WAVES")
+				for range 50 {
+					require.NoError(t, s.Launch(launch.VecAdd))
+					require.Equal(t, before, descriptors())
+				}
+				assert.Zero(t, rocmtest.ForkAndExit(), "the wait status of a forked child")
+				r.run(s, 1)
+				r.expect(set, 51*waves)
+			})
+		})
+	}
+}
