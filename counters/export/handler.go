@@ -1,0 +1,154 @@
+package export
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/safetext"
+)
+
+const (
+	defaultSeconds = 30
+	maxSeconds     = 3600
+	// drainTimeout bounds the wait for the kernels in flight when the time is up.
+	drainTimeout = 10 * time.Second
+)
+
+// Handler serves pprof profiles of a running program's launches, in the manner
+// of net/http/pprof. The library must be in intercept mode.
+//
+//	mux.Handle("/debug/pprof/gpu", export.Handler(lib))
+//	go tool pprof 'http://localhost:6060/debug/pprof/gpu?seconds=5'
+//
+// A request counts for ?seconds=, 30 by default. It counts the comma-separated
+// ?events=, or else the events given here, or else bytes read, bytes written
+// and waves. Launches are serialized meanwhile and cost nothing otherwise, so
+// serve it only to those who may slow the program. One request runs at a time.
+func Handler(lib *counters.Library, events ...string) http.Handler {
+	if len(events) == 0 {
+		events = []string{"gpu:::bytes_read", "gpu:::bytes_written", "gpu:::waves"}
+	}
+	return &handler{lib: lib, events: slices.Clone(events)}
+}
+
+type handler struct {
+	lib     *counters.Library
+	events  []string
+	running sync.Mutex // held by the request that is counting
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if r.Method != http.MethodGet && r.Method != http.MethodPost {
+		w.Header().Set("Allow", "GET, POST")
+		refuse(w, http.StatusMethodNotAllowed, "use GET")
+		return
+	}
+	seconds, events := float64(defaultSeconds), h.events
+	if text := r.FormValue("seconds"); text != "" {
+		var err error
+		if seconds, err = strconv.ParseFloat(text, 64); err != nil || !(seconds > 0 && seconds <= maxSeconds) {
+			refuse(w, http.StatusBadRequest, fmt.Sprintf("seconds is %.40q; give a number above 0 and up to %d", text, maxSeconds))
+			return
+		}
+	}
+	if named := splitEvents(r.FormValue("events")); named != nil {
+		events = named
+	}
+	if !h.running.TryLock() {
+		refuse(w, http.StatusConflict, "another GPU profile is being taken; try again when it has ended")
+		return
+	}
+	length := time.Duration(seconds * float64(time.Second))
+	if server, ok := r.Context().Value(http.ServerContextKey).(*http.Server); ok && server.WriteTimeout > 0 {
+		// A writer that cannot do this keeps the server's deadline.
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(length + drainTimeout + server.WriteTimeout))
+	}
+	body, err := h.take(r.Context(), events, length)
+	h.running.Unlock()
+	if err != nil {
+		refuse(w, statusOf(err), err.Error())
+		return
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Disposition", `attachment; filename="`+result.ProfileFile+`"`)
+	_, _ = w.Write(body) // the client has gone
+}
+
+func (h *handler) take(ctx context.Context, events []string, length time.Duration) ([]byte, error) {
+	set, err := h.lib.NewEventSet(events...)
+	if err != nil {
+		return nil, err
+	}
+	// Only a Stop that succeeds has waited for the rows, and only then is this read.
+	var profile result.Profile
+	if err := set.RecordKernels(&counters.KernelOptions{Handle: profile.Add, Stacks: true, Buffer: result.RowBuffer}); err != nil {
+		return nil, err
+	}
+	if err := set.Start(ctx); err != nil {
+		return nil, err
+	}
+	start := time.Now()
+	select {
+	case <-time.After(length):
+	case <-ctx.Done():
+	}
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	if _, err := set.Stop(drain); err != nil {
+		return nil, err
+	}
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	var comments []string
+	if dropped := set.DroppedKernels(); dropped > 0 {
+		comments = append(comments, fmt.Sprintf("%d launches were dropped", dropped))
+	}
+	var body bytes.Buffer
+	err = profile.Write(&body, set.Events(), start, time.Now(), comments...)
+	return body.Bytes(), err
+}
+
+func statusOf(err error) int {
+	is := func(kinds ...error) bool {
+		return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
+	}
+	switch {
+	case is(counters.ErrInvalidName, counters.ErrUnknownEvent, counters.ErrInvalidArgument, counters.ErrNoDevice):
+		return http.StatusBadRequest
+	case is(counters.ErrConflict, counters.ErrBusy, counters.ErrCaptureActive):
+		return http.StatusConflict
+	case is(counters.ErrUnsupported):
+		return http.StatusNotImplemented
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+// refuse sets the header that makes `go tool pprof` show the reason.
+func refuse(w http.ResponseWriter, status int, reason string) {
+	w.Header().Set("X-Go-Pprof", "1")
+	http.Error(w, safetext.Clean(reason), status)
+}
+
+// splitEvents reads a list with commas, and skips blank entries.
+func splitEvents(list string) []string {
+	var names []string
+	for name := range strings.SplitSeq(list, ",") {
+		if name = strings.TrimSpace(name); name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
