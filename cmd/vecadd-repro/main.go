@@ -35,6 +35,7 @@ func main() {
 type options struct {
 	cli.Flags
 	rounds, threads int
+	out             string
 }
 
 func newCommand() *cobra.Command {
@@ -48,6 +49,7 @@ func newCommand() *cobra.Command {
 	o.Register(cmd)
 	cmd.Flags().IntVar(&o.rounds, "rounds", 200, "launches and reads on each thread")
 	cmd.Flags().IntVar(&o.threads, "threads", 1, "threads that launch and read at once")
+	cmd.Flags().StringVar(&o.out, "out", "", "write a profile, a trace, rows and regions of the rounds to `DIR`")
 	return cmd
 }
 
@@ -96,7 +98,7 @@ func (o *options) reproduce(ctx context.Context, session *backend.Session) (_ *r
 	if err := p.playReport(ctx); err != nil {
 		return nil, err
 	}
-	if err := p.repeat(ctx, o.rounds, o.threads); err != nil {
+	if err := p.record(ctx, o.out, func(p player) error { return p.repeat(ctx, o.rounds, o.threads) }); err != nil {
 		return nil, err
 	}
 	if err := runtime.Verify(); err != nil {

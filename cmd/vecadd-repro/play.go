@@ -22,6 +22,7 @@ type player struct {
 	library *counters.Library
 	runtime launch.Runtime
 	result  *result
+	regions *counters.Regions // nil without --out
 }
 
 // playReport plays both workflows of the report: one launch between two reads,
@@ -125,7 +126,7 @@ func (p player) repeat(ctx context.Context, rounds, threads int) (err error) {
 		return multi.Each(threads, func(i int) error {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
-			return f(streams[i])
+			return p.region(ctx, "rounds", func() error { return f(streams[i]) })
 		})
 	}
 	if p.library.Mode() == counters.Intercept {

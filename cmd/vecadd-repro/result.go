@@ -27,6 +27,8 @@ type result struct {
 	StaleWithoutBarrier int64 `json:"stale_reads_without_barrier"`
 	WrongStops          int64 `json:"wrong_stops"`
 
+	Out *recording `json:"out,omitempty"`
+
 	WrongSums string `json:"wrong_sums,omitempty"`
 	Passed    bool   `json:"passed"`
 }
@@ -89,6 +91,9 @@ func (r *result) print(out io.Writer) error {
 
 	fmt.Fprintf(&b, "\n%d reads (--rounds %d, --threads %d): %d stale without the barrier, %d with it\n",
 		r.Reads, r.Rounds, r.Threads, r.StaleWithoutBarrier, r.StaleReads)
+	if r.Out != nil {
+		fmt.Fprintf(&b, "recorded %d waves in %s\n", r.Out.Waves, r.Out.Dir)
+	}
 	if r.Passed {
 		b.WriteString("PASS\n")
 	} else {
