@@ -1,0 +1,54 @@
+package gpuevent
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/wavecount/wavecount/emu"
+	"github.com/wavecount/wavecount/internal/capture"
+)
+
+// Emu returns the Queue of a stream of the software GPU.
+func Emu(stream *emu.Stream) Queue { return emuQueue{stream} }
+
+// emuQueue is its own Device: a stream does not say which device it is on, and
+// each reports a fault for itself.
+type emuQueue struct{ stream *emu.Stream }
+
+func (q emuQueue) Device() Device { return q }
+func (q emuQueue) Name() string   { return fmt.Sprintf("emu stream %d", q.stream.ID()) }
+func (emuQueue) Close() error     { return nil }
+
+func (emuQueue) Run(f func()) error {
+	f()
+	return nil
+}
+
+func (q emuQueue) Record(reuse Event) (Event, error) {
+	if capture.Active() {
+		return reuse, errCapturing
+	}
+	e, ok := reuse.(*emuEvent)
+	if !ok {
+		e = new(emuEvent)
+	}
+	var err error
+	e.event, err = q.stream.Record()
+	return e, err
+}
+
+type emuEvent struct {
+	event *emu.Event
+	at    time.Time
+}
+
+func (e *emuEvent) Reached() (_ bool, err error) {
+	e.at, err = e.event.Query()
+	return !e.at.IsZero(), err
+}
+
+func (e *emuEvent) Since(earlier Event) (time.Duration, error) {
+	return e.at.Sub(earlier.(*emuEvent).at), nil
+}
+
+func (*emuEvent) Destroy() error { return nil }

@@ -1,0 +1,170 @@
+package span
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/emu"
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/gpuevent"
+	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/poller"
+	"github.com/wavecount/wavecount/internal/watchdog"
+)
+
+// closeTimeout bounds Close.
+const closeTimeout = 5 * time.Second
+
+// Poller reads the events of all its streams, on one goroutine. That goroutine
+// sleeps while nothing is pending, and makes no query during a graph capture.
+type Poller struct {
+	inner   *poller.Poller
+	handler handler
+	timing  Timing
+	flags   atomic.Uint32 // a driver.Flags
+
+	mu      sync.Mutex // covers the fields below
+	watch   bool       // the first CUDA stream is to start the watch for captures
+	unwatch func() error
+}
+
+// NewPoller starts a poller. It calls handle once for each span that began,
+// children before their parent, one call at a time. While handle runs nothing
+// is polled, so it should be quick, and must not call Flush or a Close.
+func NewPoller(handle func(Record), options ...Option) (*Poller, error) {
+	s := settings{Config: poller.Config{
+		Interval: poller.DefaultInterval, Capacity: poller.DefaultCapacity, Watchdog: watchdog.DefaultTimeout,
+	}}
+	for _, option := range options {
+		option(&s)
+	}
+	if handle == nil {
+		return nil, invalid("no function to hand the spans to")
+	}
+	if err := s.check(); err != nil {
+		return nil, err
+	}
+	p := &Poller{inner: poller.New(s.Config), handler: handle, timing: s.timing, watch: !s.unwatched}
+	p.SetEnabled(true)
+	return p, nil
+}
+
+// CUDA adds a CUstream or cudaStream_t of a device. Handle 0 is the default
+// stream of the device's primary context. A per-thread default stream can be
+// used only from one goroutine that is locked to its thread.
+func (p *Poller) CUDA(device int, stream uintptr) (*Stream, error) {
+	s, err := p.vendor(gpuevent.CUDA, device, stream)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.watch {
+		// If CUPTI is missing or taken, relaxed capture mode still protects captures.
+		p.watch = false
+		if release, err := cuda.WatchCaptures(); err == nil {
+			p.unwatch = release
+		}
+	}
+	return s, nil
+}
+
+// HIP adds a hipStream_t of a device. It starts HIP, so a program that also
+// reads counters opens those first.
+func (p *Poller) HIP(device int, stream uintptr) (*Stream, error) {
+	return p.vendor(gpuevent.HIP, device, stream)
+}
+
+// Emu adds a stream of the software GPU.
+func (p *Poller) Emu(stream *emu.Stream) (*Stream, error) {
+	if stream == nil {
+		return nil, invalid("the stream is nil")
+	}
+	return p.attach(gpuevent.Emu(stream))
+}
+
+func (p *Poller) vendor(load func() (*gpuevent.Runtime, error), device int, stream uintptr) (*Stream, error) {
+	runtime, err := load()
+	if err != nil {
+		return nil, err
+	}
+	queue, err := runtime.Queue(device, stream)
+	if err != nil {
+		return nil, err
+	}
+	return p.attach(queue)
+}
+
+func (p *Poller) attach(queue gpuevent.Queue) (*Stream, error) {
+	inner, err := p.inner.Attach(queue)
+	if err != nil {
+		return nil, err
+	}
+	return &Stream{owner: p, inner: inner}, nil
+}
+
+// SetEnabled turns spans on or off. While they are off, Begin reads one word
+// and returns the zero Span. Spans that began earlier are still delivered.
+func (p *Poller) SetEnabled(on bool) {
+	var flags driver.Flags
+	if on {
+		flags = driver.Spans
+	}
+	p.flags.Store(uint32(flags))
+}
+
+// Flush returns once the handler has had every span that ended, with all its
+// children, before the call. Later spans cannot prolong it. Otherwise it says
+// why not:
+//
+//   - ErrLost, with the first cause, if spans were dropped or failed since the
+//     last Flush. The others have been delivered.
+//   - The failure of a stream or a device, until its streams are closed.
+//   - ErrCaptureActive, at once, if it would have to wait during a capture.
+//   - The context's error, naming the oldest span pending. Nothing is lost.
+func (p *Poller) Flush(ctx context.Context) error { return p.inner.Flush(ctx) }
+
+// Stats counts what became of a poller's spans.
+type Stats struct {
+	Completed uint64
+	// Failed spans have an error, from Begin or in their Record.
+	Failed uint64
+	// Dropped spans found the pool full.
+	Dropped uint64
+	// Captured spans were skipped because their stream was capturing.
+	Captured uint64
+	// Pending spans have begun and are not yet delivered.
+	Pending int
+	// Events is the number of GPU events that exist, in use or pooled.
+	Events int
+}
+
+// Stats returns the counts so far, without waiting.
+func (p *Poller) Stats() Stats {
+	s := p.inner.Stats()
+	return Stats{Completed: s.Completed, Failed: s.Failed, Dropped: s.Dropped, Captured: s.Captured, Pending: s.Pending, Events: s.Events}
+}
+
+// Close is Shutdown with 5 seconds for the pending work.
+func (p *Poller) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	return p.Shutdown(ctx)
+}
+
+// Shutdown closes every stream, as [Stream.Close] does, and stops the poller.
+// It reports what it gave up, and any loss that no Flush has reported. It may be
+// called again.
+func (p *Poller) Shutdown(ctx context.Context) error {
+	err := p.inner.Shutdown(ctx)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.watch = false; p.unwatch != nil {
+		err = multi.Join(err, p.unwatch())
+		p.unwatch = nil
+	}
+	return err
+}
