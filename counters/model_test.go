@@ -220,7 +220,9 @@ func (w *world) start(t *rapid.T) {
 	}
 }
 
-func kernelOf(waves uint64) emu.Kernel { return emu.Kernel{Name: "k", Items: int(waves) * emu.WaveSize} }
+func kernelOf(waves uint64) emu.Kernel {
+	return emu.Kernel{Name: "k", Items: int(waves) * emu.WaveSize}
+}
 
 func (w *world) launch(t *rapid.T) {
 	k := &launched{
