@@ -14,8 +14,10 @@ import (
 	"github.com/wavecount/wavecount/internal/launch"
 )
 
+// KernelsPTX is the source of the known-answer kernels.
+//
 //go:embed kernels.ptx
-var kernelsPTX string
+var KernelsPTX string
 
 // The vectors lie one after another in one allocation, and then the tally.
 const (
@@ -98,7 +100,7 @@ func (r *Runtime) setUp() error {
 	for k := range launch.Fault + 1 {
 		names = append(names, k.String())
 	}
-	if r.module, r.kernels, err = r.api.LoadPTX(kernelsPTX, names...); err != nil {
+	if r.module, r.kernels, err = r.api.LoadPTX(KernelsPTX, names...); err != nil {
 		return err
 	}
 	if r.memory, err = r.api.Get("cuMemAlloc_v2", memoryBytes); err != nil {

@@ -146,11 +146,12 @@ func (h *Host) BaseMetrics(kind MetricType) ([]string, error) {
 	return goStrings(p.ppMetricNames, p.numMetrics), nil
 }
 
-// Suffixes lists what may follow a base metric, as in ".sum.per_second".
-func (h *Host) Suffixes(kind MetricType, base string) ([]string, error) {
+// Suffixes lists what may follow the base of a metric, as in ".sum.per_second".
+// Like Describe, it takes a full name, since CUDA 12 refuses a bare base.
+func (h *Host) Suffixes(kind MetricType, metric string) ([]string, error) {
 	hostMu.Lock()
 	defer hostMu.Unlock()
-	name := newCStrings(base)
+	name := newCStrings(metric)
 	defer name.free()
 	p := &subMetricsParams{pHostObject: h.handle, metricType: kind, pMetricName: *name.array()}
 	if err := invoke(h.lib, "cuptiProfilerHostGetSubMetrics", p); err != nil {
@@ -159,11 +160,11 @@ func (h *Host) Suffixes(kind MetricType, base string) ([]string, error) {
 	return goStrings(p.ppSubMetrics, p.numOfSubmetrics), nil
 }
 
-// Describe returns the description and the unit of a base metric.
-func (h *Host) Describe(base string) (description, unit string, err error) {
+// Describe returns the description and the unit of a metric.
+func (h *Host) Describe(metric string) (description, unit string, err error) {
 	hostMu.Lock()
 	defer hostMu.Unlock()
-	name := newCStrings(base)
+	name := newCStrings(metric)
 	defer name.free()
 	p := &propertiesParams{pHostObject: h.handle, pMetricName: *name.array()}
 	err = invoke(h.lib, "cuptiProfilerHostGetMetricProperties", p)

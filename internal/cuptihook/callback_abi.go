@@ -42,13 +42,13 @@ type Shape struct {
 type kernelParams struct {
 	_     structs.HostLayout
 	f     uintptr
-	shape Shape
+	shape Shape `c:"-"`
 }
 
 // launchConfig is the beginning of CUlaunchConfig.
 type launchConfig struct {
 	_              structs.HostLayout
-	shape          Shape
+	shape          Shape `c:"-"`
 	sharedMemBytes uint32
 	hStream        uintptr
 }

@@ -84,7 +84,7 @@ func (c *Catalogue) Events() iter.Seq2[driver.EventInfo, error] {
 	return func(yield func(driver.EventInfo, error) bool) {
 		for _, kind := range metricTypes {
 			for _, base := range c.names[kind] {
-				description, unit, err := c.host.Describe(base)
+				description, unit, err := c.host.Describe(base + defaultSuffix[kind])
 				if err != nil {
 					yield(driver.EventInfo{}, err)
 					return
@@ -144,7 +144,9 @@ func plainUnit(unit string) string {
 	top, bottom, per := strings.Cut(unit, "/")
 	singular := func(s string) string { return s[strings.LastIndexByte(s, '_')+1:] }
 	switch top = singular(top); top {
-	case "", "percent":
+	case "":
+	case "percent":
+		top = "%"
 	case "cyclewarp":
 		top = "warp-cycles"
 	default:

@@ -78,7 +78,7 @@ func (c *Catalogue) counterFormula(m *driver.Metric, base, suffix string) error 
 		m.Unit += "/cycle"
 		divide(m, 1, top, rolledUp(cycles, "avg"))
 	case strings.HasPrefix(rate, "pct_of_peak_sustained_"):
-		m.Unit = "percent"
+		m.Unit = "%"
 		divide(m, 100, sum(base+".sum"), sum(base+".sum.peak_sustained_"+over))
 	default:
 		return refuse(m.Name, "cannot be computed from sums", "use "+base+".sum")
@@ -128,7 +128,7 @@ func (c *Catalogue) ratioFormula(m *driver.Metric, base, suffix string) error {
 	case suffix == ".ratio":
 		divide(m, 1, sum(q.top+".sum"), sum(q.bottom+".sum"))
 	case suffix == ".pct" && q.peak != 0:
-		m.Unit = "percent"
+		m.Unit = "%"
 		divide(m, 100/q.peak, sum(q.top+".sum"), sum(q.bottom+".sum"))
 	default:
 		return refuse(m.Name, "rests on a limit of the chip that CUPTI does not give", "use "+base+".ratio")

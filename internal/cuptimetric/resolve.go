@@ -63,7 +63,7 @@ func (c *Catalogue) Resolve(name driver.Name) (driver.Metric, error) {
 	if err != nil {
 		return driver.Metric{}, err
 	}
-	suffixes, err := c.host.Suffixes(kind, base)
+	suffixes, err := c.host.Suffixes(kind, base+defaultSuffix[kind])
 	if err != nil {
 		return driver.Metric{}, err
 	}
@@ -76,7 +76,7 @@ func (c *Catalogue) Resolve(name driver.Name) (driver.Metric, error) {
 		}
 		return driver.Metric{}, failure
 	}
-	description, unit, err := c.host.Describe(base)
+	description, unit, err := c.host.Describe(base + defaultSuffix[kind])
 	if err != nil {
 		return driver.Metric{}, err
 	}

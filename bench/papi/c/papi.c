@@ -1,0 +1,116 @@
+// PAPI's column. It prints one "name value" line for each measurement, in
+// nanoseconds or bytes, under the names that measure.go uses.
+#include <papi.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#define CHECK(call) do { int code = call; if (code < 0) fprintf(stderr, "%s: %s\n", #call, PAPI_strerror(code)), exit(1); } while (0)
+
+static long long values[3];
+
+static double now(void) {
+  struct timespec t;
+  clock_gettime(CLOCK_MONOTONIC, &t);
+  return t.tv_sec * 1e9 + t.tv_nsec;
+}
+
+static int new_set(const char **events, int count) {
+  int set = PAPI_NULL;
+  CHECK(PAPI_create_eventset(&set));
+  for (int i = 0; i < count; i++) CHECK(PAPI_add_named_event(set, events[i]));
+  return set;
+}
+
+static void end_set(int set) {
+  CHECK(PAPI_cleanup_eventset(set));
+  CHECK(PAPI_destroy_eventset(&set));
+}
+
+#ifndef CUDA
+
+int main(void) {
+  const char *events[] = {"perf::TASK-CLOCK", "perf::PAGE-FAULTS", "perf::CONTEXT-SWITCHES"};
+  CHECK(PAPI_library_init(PAPI_VER_CURRENT));
+  for (int count = 1; count <= 3; count += 2) {
+    int set = new_set(events, count);
+    CHECK(PAPI_start(set));
+    for (int batch = 0; batch < 50; batch++) {
+      double start = now();
+      for (int i = 0; i < 1000; i++) CHECK(PAPI_read(set, values));
+      printf("read-%d %f\n", count, (now() - start) / 1000);
+    }
+    CHECK(PAPI_stop(set, values));
+    end_set(set);
+  }
+}
+
+#else
+
+void *work_init(void), work_kernel(void);
+int64_t work_burst(int threads, int blocks);
+
+static double resident(void) {
+  long pages = 0;
+  FILE *f = fopen("/proc/self/statm", "r");
+  if (!f || fscanf(f, "%*d %ld", &pages) != 1) perror("/proc/self/statm"), exit(1);
+  fclose(f);
+  return (double)pages * getpagesize();
+}
+
+static void expect(long long kernels) {
+  if (values[0] != kernels * 32768) fprintf(stderr, "PAPI read %lld warps after %lld kernels\n", values[0], kernels), exit(1);
+}
+
+static void reads(int set, int count) {
+  for (int i = 1; i <= 90 / count; i++) {
+    double start = now();
+    work_kernel();
+    double launched = now();
+    CHECK(PAPI_read(set, values));
+    double end = now();
+    expect(i);
+    printf("read-%d %f\ncycle-%d %f\n", count, end - launched, count, end - start);
+  }
+  for (int i = 0; i < 15; i++) {
+    double start = now();
+    CHECK(PAPI_read(set, values));
+    printf("idle-%d %f\n", count, now() - start);
+  }
+}
+
+int main(void) {
+  const char *events[] = {"cuda:::sm__warps_launched:stat=sum", "cuda:::smsp__inst_executed:stat=sum", "cuda:::dram__bytes_read:stat=sum"};
+  work_init();
+  double before = resident(), start = now();
+  CHECK(PAPI_library_init(PAPI_VER_CURRENT));
+  int set = new_set(events, 3);
+  CHECK(PAPI_start(set));
+  printf("open %f\n", now() - start);
+  printf("memory %f\n", resident() - before);
+  reads(set, 3);
+  CHECK(PAPI_stop(set, values));
+  end_set(set);
+
+  set = new_set(events, 1);
+  CHECK(PAPI_start(set));
+  reads(set, 1);
+  for (int i = 0; i < 11; i++)
+    for (int threads = 1; threads <= 4; threads += 3)
+      for (int blocks = 1; blocks <= 4096; blocks += 4095) printf("launch-%d-%d %f\n", threads, blocks, work_burst(threads, blocks) / 1000.0);
+  CHECK(PAPI_stop(set, values));
+
+  for (int i = 0; i < 3; i++) {
+    start = now();
+    CHECK(PAPI_start(set));
+    work_kernel();
+    CHECK(PAPI_stop(set, values));
+    printf("restart %f\n", now() - start);
+    expect(1);
+  }
+  end_set(set);
+}
+
+#endif

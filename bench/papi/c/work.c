@@ -1,0 +1,73 @@
+// The GPU work of every column, so that only the counter library differs.
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+// The CUDA driver API, declared here so that no toolkit is needed.
+int cuInit(unsigned), cuDevicePrimaryCtxRetain(void **, int), cuCtxSetCurrent(void *);
+int cuModuleLoad(void **, const char *), cuModuleGetFunction(void **, void *, const char *);
+int cuMemAlloc_v2(uintptr_t *, size_t), cuStreamCreate(void **, unsigned), cuStreamSynchronize(void *);
+int cuLaunchKernel(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **);
+
+#define CHECK(call) do { int code = call; if (code) fprintf(stderr, "%s returned %d\n", #call, code), exit(1); } while (0)
+
+enum { THREADS = 4, BLOCKS = 4096, BURST = 1000 };
+
+static void *context, *vecadd, *streams[THREADS], *params[5];
+static uintptr_t vectors[5];
+
+static void run(void *stream, int blocks, int launches) {
+  CHECK(cuCtxSetCurrent(context));
+  while (launches--) CHECK(cuLaunchKernel(vecadd, blocks, 1, 1, 256, 1, 1, 0, stream, params, NULL));
+  CHECK(cuStreamSynchronize(stream));
+}
+
+// work_kernel launches one vector add of 32,768 warps, and waits for it.
+void work_kernel(void) { run(streams[0], BLOCKS, 1); }
+
+// work_init loads kernels.ptx from the current folder, and returns the context.
+void *work_init(void) {
+  void *module;
+  CHECK(cuInit(0));
+  CHECK(cuDevicePrimaryCtxRetain(&context, 0));
+  CHECK(cuCtxSetCurrent(context));
+  CHECK(cuModuleLoad(&module, "kernels.ptx"));
+  CHECK(cuModuleGetFunction(&vecadd, module, "vecadd"));
+  for (int i = 0; i < 5; i++) {
+    CHECK(cuMemAlloc_v2(&vectors[i], 4 * 256 * BLOCKS));
+    params[i] = &vectors[i];
+  }
+  for (int i = 0; i < THREADS; i++) CHECK(cuStreamCreate(&streams[i], 1));
+  run(streams[0], BLOCKS, 5 * BURST); // brings the clocks up
+  return context;
+}
+
+typedef struct { void *stream; int blocks, launches; } share;
+
+static void *launcher(void *arg) {
+  share *s = arg;
+  run(s->stream, s->blocks, s->launches);
+  return NULL;
+}
+
+static int64_t work_now(void) {
+  struct timespec t;
+  clock_gettime(CLOCK_MONOTONIC, &t);
+  return t.tv_sec * 1000000000LL + t.tv_nsec;
+}
+
+// work_burst shares 1,000 launches among threads, waits for them, and returns
+// the nanoseconds that took.
+int64_t work_burst(int threads, int blocks) {
+  pthread_t ids[THREADS];
+  share shares[THREADS];
+  int64_t start = work_now();
+  for (int i = 0; i < threads; i++) {
+    shares[i] = (share){streams[i], blocks, BURST / threads};
+    CHECK(pthread_create(&ids[i], NULL, launcher, &shares[i]));
+  }
+  for (int i = 0; i < threads; i++) CHECK(pthread_join(ids[i], NULL));
+  return work_now() - start;
+}

@@ -1,0 +1,12 @@
+// Papi measures wavecount beside PAPI in one run, and prints both columns and
+// their ratios.
+//
+// Usage:
+//
+//	go run ./bench/papi [-papi DIR] [-rounds N] cuda|perf
+//
+// DIR is a PAPI installation, with include and lib folders; the default is the
+// system's. For cuda it must have been built with that component. A C compiler
+// is needed. Each column runs in a fresh process, the columns take turns, and
+// each figure is the median over all rounds.
+package main

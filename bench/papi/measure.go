@@ -1,0 +1,257 @@
+//go:build linux && amd64
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/cuptiapi"
+	"github.com/wavecount/wavecount/internal/dl"
+	"github.com/wavecount/wavecount/internal/guard"
+)
+
+const (
+	workLibrary    = "./libwork.so"
+	warpsPerKernel = 32768
+)
+
+var gpuEvents = []string{"sm__warps_launched.sum", "smsp__inst_executed.sum", "dram__bytes_read.sum"}
+
+// columns measure in a child process each, as c/papi.c does for PAPI. Any
+// failure ends that process, so they panic with it to keep the loops plain.
+var columns = map[string]func(context.Context){
+	"perf": measurePerf, "intercept": measureIntercept, "sampling": measureSampling, "floor": measureFloor,
+}
+
+func measure(ctx context.Context, column string) error {
+	return guard.Call("the measurement", func() error {
+		columns[column](ctx)
+		return nil
+	})
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func report[T time.Duration | int | float64](name string, value T) {
+	fmt.Printf("%s %f\n", name, float64(value))
+}
+
+func expect(warps uint64, kernels int) {
+	if warps != uint64(kernels)*warpsPerKernel {
+		check(fmt.Errorf("read %d warps after %d kernels", warps, kernels))
+	}
+}
+
+func resident() int {
+	var size, pages int
+	must(fmt.Sscan(string(must(os.ReadFile("/proc/self/statm"))), &size, &pages))
+	return pages * os.Getpagesize()
+}
+
+// quickReads times batches of reads, each too short to time alone.
+func quickReads(ctx context.Context, set *counters.EventSet, name string) {
+	values := must(set.Read(ctx))
+	for range 50 {
+		start := time.Now()
+		for range 1000 {
+			must(set.ReadInto(ctx, values))
+		}
+		report(name, float64(time.Since(start))/1000)
+	}
+	report("allocations", testing.AllocsPerRun(1000, func() { must(set.ReadInto(ctx, values)) }))
+}
+
+func measurePerf(ctx context.Context) {
+	events := []string{"perf:::task-clock", "perf:::page-faults", "perf:::context-switches"}
+	lib := must(counters.Open(ctx, counters.WithBackend("perf")))
+	for _, count := range []int{1, 3} {
+		set := must(lib.NewEventSet(events[:count]...))
+		check(set.SetScope(counters.ThreadScope)) // as PAPI's sets are
+		check(set.Start(ctx))
+		quickReads(ctx, set, fmt.Sprint("read-", count))
+		must(set.Stop(ctx))
+	}
+	check(lib.Close())
+}
+
+// work is c/work.c.
+type work struct {
+	context, kernelFunc, burstFunc uintptr
+}
+
+func loadWork() *work {
+	var w work
+	var initFunc uintptr
+	lib := must(dl.Open(dl.Local, workLibrary))
+	check(lib.Bind(map[string]*uintptr{"work_init": &initFunc, "work_kernel": &w.kernelFunc, "work_burst": &w.burstFunc}))
+	w.context, _, _ = purego.SyscallN(initFunc)
+	return &w
+}
+
+func (w *work) kernel() { purego.SyscallN(w.kernelFunc) }
+
+func (w *work) bursts(prefix string, times int) {
+	for range times {
+		for _, threads := range []uintptr{1, 4} {
+			for _, blocks := range []uintptr{1, 4096} {
+				took, _, _ := purego.SyscallN(w.burstFunc, threads, blocks)
+				report(fmt.Sprintf("%slaunch-%d-%d", prefix, threads, blocks), float64(took)/1000)
+			}
+		}
+	}
+}
+
+// reads times a read after each kernel, and the whole cycle, which also holds
+// what a column does before a launch or after a read.
+func (w *work) reads(count int, before func(), read func() uint64, after func()) {
+	for i := 1; i <= 90/count; i++ {
+		start := time.Now()
+		before()
+		w.kernel()
+		launched := time.Now()
+		warps := read()
+		took := time.Since(launched)
+		after()
+		cycle := time.Since(start)
+		expect(warps, i)
+		report(fmt.Sprint("read-", count), took)
+		report(fmt.Sprint("cycle-", count), cycle)
+	}
+}
+
+func (w *work) setReads(ctx context.Context, set *counters.EventSet, count int) {
+	values := must(set.Read(ctx))
+	w.reads(count, func() {}, func() uint64 { return must(set.ReadInto(ctx, values))[0].Uint64() }, func() {})
+}
+
+// opening times set-up, and reports the memory that it adds.
+func opening(setUp func()) {
+	before, start := resident(), time.Now()
+	setUp()
+	report("open", time.Since(start))
+	report("memory", resident()-before)
+}
+
+func measureIntercept(ctx context.Context) {
+	w := loadWork()
+	var lib *counters.Library
+	var set *counters.EventSet
+	start := func(count int) {
+		set = must(lib.NewEventSet(gpuEvents[:count]...))
+		check(set.Start(ctx))
+	}
+	opening(func() {
+		lib = must(counters.Open(ctx, counters.WithMode(counters.Intercept)))
+		start(3)
+	})
+	w.setReads(ctx, set, 3)
+	quickReads(ctx, set, "idle-3")
+	must(set.Stop(ctx))
+
+	start(1)
+	w.setReads(ctx, set, 1)
+	quickReads(ctx, set, "idle-1")
+	w.bursts("", 11)
+	must(set.Stop(ctx))
+
+	for range 30 {
+		start := time.Now()
+		check(set.Start(ctx))
+		w.kernel()
+		values := must(set.Stop(ctx))
+		report("restart", time.Since(start))
+		expect(values[0].Uint64(), 1)
+	}
+	check(lib.Close())
+}
+
+func measureSampling(ctx context.Context) {
+	w := loadWork()
+	lib := must(counters.Open(ctx, counters.WithMode(counters.Sampling), counters.WithKeepWarm(0)))
+	set := must(lib.NewEventSet(gpuEvents[0]))
+	for range 2 {
+		w.bursts("off-", 6)
+		check(set.Start(ctx))
+		w.bursts("", 6)
+		must(set.Stop(ctx))
+	}
+
+	check(set.Start(ctx))
+	w.setReads(ctx, set, 1)
+	cpu := func() time.Duration {
+		var usage unix.Rusage
+		check(unix.Getrusage(unix.RUSAGE_SELF, &usage))
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	const quiet = 250 * time.Millisecond
+	before := cpu()
+	<-time.After(quiet)
+	report("cpu", (cpu()-before)*(time.Second/quiet))
+
+	// After a pause, a read also decodes the samples since the last poll. The
+	// pauses differ, so as to meet the poller at every phase.
+	for pause := 20 * time.Millisecond; pause < 40*time.Millisecond; pause += 2 * time.Millisecond {
+		<-time.After(pause)
+		w.kernel()
+		start := time.Now()
+		must(set.Read(ctx))
+		report("paused", time.Since(start))
+	}
+	check(lib.Close())
+}
+
+// measureFloor makes the bare CUPTI calls, with no callback and no ledger.
+func measureFloor(context.Context) {
+	w := loadWork()
+	var lib *cuptiapi.Library
+	var config *cuptiapi.Config
+	var ranges *cuptiapi.Ranges
+	enable := func(count int) {
+		config = must(lib.NewConfig(cuptiapi.RangeProfiling, must(lib.ChipName(0)), gpuEvents[:count]))
+		ranges = must(config.EnableRanges(w.context))
+	}
+	opening(func() {
+		lib = must(cuptiapi.Find(must(cuda.Init()).Version))
+		enable(3)
+	})
+	reads := func(count int) {
+		var warps uint64
+		w.reads(count, func() { check(ranges.Push()) }, func() uint64 {
+			check(ranges.Pop())
+			check(ranges.Collect(func(_ int, values []float64) error {
+				warps += uint64(values[0])
+				return nil
+			}))
+			return warps
+		}, func() { check(ranges.Restart()) })
+	}
+	reads(3)
+	check(ranges.Close())
+	config.Close()
+
+	enable(1)
+	reads(1)
+	check(ranges.Push())
+	w.bursts("", 11)
+	check(ranges.Pop())
+	check(ranges.Close())
+	config.Close()
+}

@@ -1,0 +1,138 @@
+//go:build linux && amd64
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+)
+
+const papiColumn = "papi"
+
+// results holds every measurement, under "column/name".
+type results map[string][]float64
+
+func (r results) parse(column string, lines io.Reader) error {
+	for {
+		var name string
+		var value float64
+		if _, err := fmt.Fscanln(lines, &name, &value); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		r[column+"/"+name] = append(r[column+"/"+name], value)
+	}
+}
+
+func (r results) median(key string) float64 {
+	sorted := slices.Sorted(slices.Values(r[key]))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+// row names its cells by their keys in the results. Any but ours may be empty.
+type row struct {
+	title             string
+	papi, ours, floor string
+}
+
+type comparison struct {
+	gpu     bool
+	columns []string
+	rows    []row
+}
+
+func both(title, name, floor string) row {
+	return row{title, "papi/" + name, "intercept/" + name, floor}
+}
+
+func sampling(title, name string) row {
+	return row{title, "", "sampling/" + name, "sampling/off-" + name}
+}
+
+var comparisons = map[string]comparison{
+	"perf": {
+		columns: []string{papiColumn, "perf"},
+		rows: []row{
+			{"Read, 1 event", "papi/read-1", "perf/read-1", ""},
+			{"Read, 3 events", "papi/read-3", "perf/read-3", ""},
+		},
+	},
+	"cuda": {
+		gpu:     true,
+		columns: []string{papiColumn, "intercept", "sampling", "floor"},
+		rows: []row{
+			both("Read, nothing launched, 1 event", "idle-1", ""),
+			both("Read, nothing launched, 3 events", "idle-3", ""),
+			{"Allocations of that Read", "", "intercept/allocations", ""},
+			both("Read after a kernel, 1 event", "read-1", "floor/read-1"),
+			both("Read after a kernel, 3 events", "read-3", "floor/read-3"),
+			both("Launch and Read in a loop, 1 event", "cycle-1", "floor/cycle-1"),
+			both("Launch and Read in a loop, 3 events", "cycle-3", "floor/cycle-3"),
+			{"Sampling Read after a kernel", "papi/read-1", "sampling/read-1", ""},
+			{"Sampling Read after a pause", "papi/read-1", "sampling/paused", ""},
+			{"Sampling, CPU time in a second", "", "sampling/cpu", ""},
+			both("Start, a kernel and Stop, repeated", "restart", ""),
+			both("Open to first Start", "open", "floor/open"),
+			both("Memory added", "memory", "floor/memory"),
+			both("Launch, 1 thread", "launch-1-4096", "floor/launch-1-4096"),
+			both("Launch, 4 threads", "launch-4-4096", "floor/launch-4-4096"),
+			both("Launch of one block, 1 thread", "launch-1-1", "floor/launch-1-1"),
+			both("Launch of one block, 4 threads", "launch-4-1", "floor/launch-4-1"),
+			sampling("Launch while sampling, 1 thread", "launch-1-4096"),
+			sampling("Launch while sampling, 4 threads", "launch-4-4096"),
+			sampling("Launch of one block while sampling, 1 thread", "launch-1-1"),
+			sampling("Launch of one block while sampling, 4 threads", "launch-4-1"),
+		},
+	},
+}
+
+// print writes a Markdown table.
+func (c comparison) print(out io.Writer, got results) error {
+	lines := [][]string{{"", "PAPI", "wavecount", "PAPI / wavecount", "floor", "wavecount / floor"}, slices.Repeat([]string{"---"}, 6)}
+	for _, r := range c.rows {
+		for _, key := range []string{r.papi, r.ours, r.floor} {
+			if key != "" && len(got[key]) == 0 {
+				return fmt.Errorf("nothing was measured for %s", key)
+			}
+		}
+		ratio := func(top, bottom string) string {
+			if top == "" || bottom == "" {
+				return ""
+			}
+			return fmt.Sprintf("%.2f", got.median(top)/got.median(bottom))
+		}
+		lines = append(lines, []string{r.title, got.show(r.papi), got.show(r.ours), ratio(r.papi, r.ours), got.show(r.floor), ratio(r.ours, r.floor)})
+	}
+	for _, cells := range lines {
+		if !c.gpu {
+			cells = cells[:4]
+		}
+		if _, err := fmt.Fprintln(out, "|", strings.Join(cells, " | "), "|"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r results) show(key string) string {
+	if key == "" {
+		return ""
+	}
+	switch value := r.median(key); {
+	case strings.HasSuffix(key, "/memory"):
+		return fmt.Sprintf("%.0f MB", value/1e6)
+	case strings.HasSuffix(key, "/allocations"):
+		return fmt.Sprint(value)
+	default:
+		d, unit := time.Duration(value), time.Duration(1)
+		for d/unit >= 1000 {
+			unit *= 10
+		}
+		return d.Round(unit).String()
+	}
+}

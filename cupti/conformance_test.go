@@ -1,0 +1,24 @@
+//go:build linux && amd64
+
+package cupti_test
+
+import (
+	"testing"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/cupti"
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/launch/launchtest"
+)
+
+func TestConformance(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode counters.Mode) {
+		onBoth(t, func(t *testing.T) { launchtest.Conform(t, cupti.New(), mode, cuda.NewRuntime) })
+	})
+}
+
+func TestFaultingKernel(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode counters.Mode) {
+		onBoth(t, func(t *testing.T) { launchtest.Fault(t, cupti.New(), mode, cuda.NewRuntime) })
+	})
+}

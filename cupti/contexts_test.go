@@ -1,0 +1,150 @@
+//go:build linux && amd64
+
+package cupti_test
+
+import (
+	"runtime"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/multi"
+)
+
+// newContext loads the kernels in a context that is not the primary one.
+func (r *rig) newContext() (cuda.Context, launch.Stream) {
+	r.t.Helper()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	ctx, err := r.api.Get("cuCtxCreate_v2", 0, 0)
+	require.NoError(r.t, err)
+	_, err = r.api.Get("cuCtxPopCurrent_v2")
+	require.NoError(r.t, err)
+	kernels, err := r.api.NewRuntimeIn(ctx)
+	require.NoError(r.t, err)
+	leaked = append(leaked, kernels)
+	return ctx, r.stream(kernels)
+}
+
+// leaked keeps the runtimes whose contexts a test destroys, and which therefore
+// cannot be closed.
+var leaked []*cuda.Runtime
+
+func TestContextMadeAfterStart(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode counters.Mode) {
+		onBoth(t, func(t *testing.T) {
+			r := open(t, mode)
+			set := r.start()
+			r.expect(set.Read, 0)
+			_, stream := r.load(0)
+			assert.GreaterOrEqual(t, r.first(set.Accum), uint64(3*wavesPerLaunch), "loading runs three kernels and a memset")
+			r.run(stream, 2)
+			r.expect(set.Stop, 2)
+		})
+	})
+}
+
+func TestContextsTakeTurns(t *testing.T) {
+	onBoth(t, func(t *testing.T) {
+		r := open(t, counters.Intercept)
+		_, primary := r.load(0)
+		ctx, other := r.newContext()
+		set := r.start()
+		for range 2 {
+			r.run(other, 1)
+			r.run(primary, 2)
+		}
+		r.expect(set.Read, 6)
+
+		// Its kernel has not been read when the context goes.
+		r.run(other, 1)
+		require.NoError(t, r.api.Call("cuCtxDestroy_v2", ctx))
+		r.expect(set.Read, 7)
+		r.run(primary, 1)
+		r.expect(set.Stop, 8)
+	})
+}
+
+func TestPrimaryContextComesAndGoesBesideAReader(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode counters.Mode) {
+		onBoth(t, func(t *testing.T) {
+			r := open(t, mode)
+			set := r.start()
+			var done atomic.Bool
+			failed := make(chan error)
+			go func() {
+				var err error
+				for err == nil && !done.Load() {
+					_, err = set.Read(r.ctx)
+				}
+				failed <- err
+			}()
+			for range 2 {
+				kernels, err := cuda.NewRuntime(0)
+				require.NoError(t, err)
+				stream := r.stream(kernels)
+				require.NoError(t, set.Reset(r.ctx))
+				r.run(stream, 3)
+				require.NoError(t, multi.Join(stream.Close(), kernels.Close()))
+				r.expect(set.Read, 3)
+			}
+			done.Store(true)
+			require.NoError(t, <-failed)
+		})
+	})
+}
+
+// A goroutine's thread may have another context current, or none.
+func TestCallersContextIsLeftAlone(t *testing.T) {
+	onBoth(t, func(t *testing.T) {
+		r := open(t, counters.Intercept)
+		_, stream := r.load(0)
+		mine, _ := r.newContext()
+		set := r.newSet()
+		on := func(ctx cuda.Context, step func()) {
+			done := make(chan struct{})
+			go func() {
+				defer close(done)
+				runtime.LockOSThread() // for good, so that the thread ends here
+				if ctx != 0 {
+					assert.NoError(t, r.api.Call("cuCtxPushCurrent_v2", ctx))
+				}
+				step()
+				current, err := r.api.Get("cuCtxGetCurrent")
+				assert.NoError(t, err)
+				assert.Equal(t, ctx, current)
+			}()
+			<-done
+		}
+		on(mine, func() { assert.NoError(t, set.Start(r.ctx)) })
+		on(mine, func() { r.run(stream, 1) })
+		on(0, func() { r.expect(set.Read, 1) })
+		on(0, func() { r.run(stream, 1) })
+		on(mine, func() { r.expect(set.Stop, 2) })
+	})
+}
+
+func TestDevicesAreCountedApart(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode counters.Mode) {
+		onStandIn(t, func(t *testing.T) {
+			r := open(t, mode)
+			_, first := r.load(0)
+			_, second := r.load(1)
+			only := r.start("waves:device=0")
+			r.run(second, 5) // not counted yet, which must not outlast the next Start
+			both := r.start("waves:device=1", "waves:device=0")
+			r.run(second, 2)
+			r.run(first, 1)
+			values, err := both.Stop(r.ctx)
+			require.NoError(t, err)
+			assert.EqualValues(t, 2*wavesPerLaunch, values[0].Uint64())
+			assert.EqualValues(t, wavesPerLaunch, values[1].Uint64())
+			r.expect(only.Stop, 1)
+		})
+	})
+}

@@ -1,0 +1,194 @@
+//go:build linux && amd64
+
+package cupti_test
+
+import (
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/multi"
+)
+
+// recordRows returns the rows, which are complete once the set has stopped.
+func (r *rig) recordRows(set *counters.EventSet) *[]counters.Kernel {
+	r.t.Helper()
+	var rows []counters.Kernel
+	require.NoError(r.t, set.RecordKernels(&counters.KernelOptions{Handle: func(k counters.Kernel) { rows = append(rows, k) }}))
+	return &rows
+}
+
+// everyEntryPoint launches 64 blocks of 128 threads through each entry point,
+// and calls after each.
+func (r *rig) everyEntryPoint(runtime *cuda.Runtime, stream uintptr, after func(name string)) {
+	r.t.Helper()
+	function, params := runtime.Kernel(launch.VecAdd)
+	plain := func(name string, stream uintptr) error {
+		return r.api.Call(name, function, 64, 1, 1, 128, 1, 1, 0, stream, params, 0)
+	}
+	graph := func(suffix string, stream uintptr) error {
+		err := multi.Join(r.api.Call("cuStreamBeginCapture_v2"+suffix, stream, 0), plain("cuLaunchKernel"+suffix, stream))
+		recorded, ended := endCapture(r.api, "cuStreamEndCapture"+suffix, stream)
+		require.NoError(r.t, multi.Join(err, ended))
+		exec, err := r.api.Get("cuGraphInstantiateWithFlags", recorded, 0)
+		require.NoError(r.t, err)
+		return r.api.Call("cuGraphLaunch"+suffix, exec, stream)
+	}
+	require.NoError(r.t, r.api.In(runtime.Context(), func() error {
+		// With the suffix, stream 0 is the thread's own.
+		for suffix, stream := range map[string]uintptr{"": stream, "_ptsz": 0} {
+			step := func(name string, err error) {
+				require.NoError(r.t, err, name+suffix)
+				require.NoError(r.t, r.api.Call("cuCtxSynchronize"))
+				after(name + suffix)
+			}
+			step("cuLaunchKernel", plain("cuLaunchKernel"+suffix, stream))
+			step("cuLaunchCooperativeKernel", plain("cuLaunchCooperativeKernel"+suffix, stream))
+			step("cuLaunchKernelEx", launchEx(r.api, "cuLaunchKernelEx"+suffix, function, params, stream, 64, 128))
+			step("cuGraphLaunch", graph(suffix, stream))
+		}
+		return nil
+	}))
+}
+
+func TestEveryEntryPointCounts(t *testing.T) {
+	const warps = 64 * 128 / 32
+	onBoth(t, func(t *testing.T) {
+		r := open(t, counters.Intercept)
+		runtime, stream := r.load(0)
+
+		// Each launch is the first since a read, so it has to open the range.
+		set := r.start()
+		r.everyEntryPoint(runtime, stream.Handle(), func(name string) { assert.EqualValues(t, warps, r.first(set.Accum), name) })
+		r.expect(set.Stop, 0)
+
+		rows := r.recordRows(set)
+		require.NoError(t, set.Start(r.ctx))
+		r.everyEntryPoint(runtime, stream.Handle(), func(string) {})
+		assert.EqualValues(t, 8*warps, r.first(set.Stop))
+		require.Len(t, *rows, 8)
+		for i, row := range *rows {
+			assert.EqualValues(t, warps, row.Sums.Values()[0].Uint64())
+			assert.Contains(t, []uint64{uint64(stream.Handle()), 2}, row.Stream)
+			assert.True(t, row.HostTimed)
+			if assert.Equal(t, i%4 == 3, row.Graph); !row.Graph {
+				assert.Equal(t, "vecadd", row.Name)
+				assert.Equal(t, [3]uint64{64 * 128, 1, 1}, row.Grid)
+				assert.Equal(t, [3]uint32{128, 1, 1}, row.Workgroup)
+				assert.NotZero(t, row.VGPRs)
+			}
+		}
+	})
+}
+
+const mangledPTX = `.version 7.0
+.target sm_70
+.address_size 64
+.visible .entry _ZN2nn4reluIfEEvPT_(.param .u64 p) { ret; }
+`
+
+// More launches than CUPTI has room for between two of its passes.
+func TestRowsAreDemangledAndNeverOverflow(t *testing.T) {
+	const launches = 100
+	onBoth(t, func(t *testing.T) {
+		r := open(t, counters.Intercept)
+		runtime, stream := r.load(0)
+		_, params := runtime.Kernel(launch.VecAdd)
+		set := r.newSet()
+		rows := r.recordRows(set)
+		require.NoError(t, set.Start(r.ctx))
+		require.NoError(t, r.api.In(runtime.Context(), func() error {
+			_, kernels, err := r.api.LoadPTX(mangledPTX, "_ZN2nn4reluIfEEvPT_")
+			for i := uintptr(1); i <= launches && err == nil; i++ {
+				err = r.api.Call("cuLaunchKernel", kernels[0], i, 1, 1, 32, 1, 1, 0, stream.Handle(), params, 0)
+			}
+			return err
+		}))
+		assert.EqualValues(t, launches*(launches+1)/2, r.first(set.Stop))
+		require.Len(t, *rows, launches)
+		for i, row := range *rows {
+			assert.Equal(t, "void nn::relu<float>(float*)", row.Name)
+			assert.EqualValues(t, i+1, row.Sums.Values()[0].Uint64())
+		}
+	})
+}
+
+// The driver's own kernels count the same whether or not a range happens to be open.
+func TestMemsetAndCopyAlwaysCount(t *testing.T) {
+	const size = 4 << 20
+	onBoth(t, func(t *testing.T) {
+		r := open(t, counters.Intercept)
+		runtime, stream := r.load(0)
+		require.NoError(t, r.api.In(runtime.Context(), func() error {
+			memory, err := r.api.Get("cuMemAlloc_v2", 2*size)
+			require.NoError(t, err)
+			for name, second := range map[string]uintptr{"cuMemsetD8Async": 0, "cuMemcpyDtoDAsync_v2": memory + size} {
+				call := func() { require.NoError(t, r.api.Call(name, memory, second, size, stream.Handle())) }
+				set := r.start()
+				call()
+				alone := r.first(set.Accum)
+				t.Logf("%s of 4 MiB runs %d warps", name, alone)
+				r.run(stream, 1)
+				call()
+				assert.Equal(t, wavesPerLaunch+alone, r.first(set.Stop), name)
+
+				rows := r.recordRows(set)
+				require.NoError(t, set.Start(r.ctx))
+				call()
+				assert.Equal(t, alone, r.first(set.Stop), name)
+				require.Len(t, *rows, 1)
+				assert.Equal(t, name, (*rows)[0].Name)
+			}
+			return nil
+		}))
+	})
+}
+
+func TestWorkQueuedBeforeStartIsLeftOut(t *testing.T) {
+	onHardware(t, func(t *testing.T) {
+		r := open(t, counters.Intercept)
+		runtime, stream := r.load(0)
+		beside := r.stream(runtime)
+		set := r.start()
+		r.expect(set.Stop, 0) // the counters stay claimed, so the next Start is quick
+		for range 1000 {
+			require.NoError(t, beside.Launch(launch.VecAdd))
+		}
+		require.NoError(t, set.Start(r.ctx))
+		r.run(stream, 1)
+		r.expect(set.Stop, 1)
+		require.NoError(t, runtime.Verify())
+	})
+}
+
+// This is how a library injected into another program starts counting.
+func TestStartBeforeFirstLaunch(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode counters.Mode) {
+		onBoth(t, func(t *testing.T) {
+			var r *rig
+			var set *counters.EventSet
+			var calls atomic.Int32
+			runtime, err := cuda.NewRuntime(0)
+			require.NoError(t, err)
+			require.NoError(t, cuda.BeforeFirstLaunch(func() {
+				calls.Add(1)
+				r = open(t, mode)
+				set = r.start()
+			}))
+			require.NoError(t, multi.Each(4, func(int) error {
+				stream, err := runtime.NewStream()
+				if err != nil {
+					return err
+				}
+				return multi.Join(stream.Launch(launch.VecAdd), stream.Synchronize())
+			}))
+			assert.EqualValues(t, 1, calls.Load())
+			r.expect(set.Stop, 4)
+		})
+	})
+}

@@ -1,0 +1,201 @@
+//go:build linux && amd64
+
+package cupti_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/cupti"
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/cudatest"
+	"github.com/wavecount/wavecount/internal/cuptiapi"
+	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/testenv"
+)
+
+// A process loads one libcuda for good, and a fault spoils it, so each test
+// runs in a child process. This variable tells the child that it is one.
+const childVariable = "WAVECOUNT_CUPTI_TEST_CHILD"
+
+const wavesPerLaunch = launch.Items / 32
+
+var (
+	standInMu   sync.Mutex // covers standInPath
+	standInPath string
+	scratch     string
+)
+
+func TestMain(m *testing.M) {
+	var err error
+	if scratch, err = os.MkdirTemp("", "cupti"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(scratch)
+	m.Run()
+}
+
+func isChild() bool { return os.Getenv(childVariable) != "" }
+
+func standIn(t *testing.T) string {
+	t.Helper()
+	if isChild() {
+		return os.Getenv(cuda.LibraryVariable)
+	}
+	standInMu.Lock()
+	defer standInMu.Unlock()
+	if standInPath == "" {
+		dir, err := os.MkdirTemp(scratch, "") //nolint:usetesting // it outlives this test
+		require.NoError(t, err)
+		standInPath = cudatest.BuildStandIn(t, dir)
+	}
+	return standInPath
+}
+
+// selfArgs returns the command line that runs this test alone.
+func selfArgs(t *testing.T) []string {
+	t.Helper()
+	self, err := os.Executable()
+	require.NoError(t, err)
+	parts := strings.Split(t.Name(), "/")
+	for i, part := range parts {
+		parts[i] = "^" + regexp.QuoteMeta(part) + "$"
+	}
+	args := []string{self, "-test.v", "-test.run=" + strings.Join(parts, "/")}
+	if deadline, ok := t.Deadline(); ok {
+		args = append(args, "-test.timeout="+(time.Until(deadline)*9/10).String())
+	}
+	if testing.Short() {
+		args = append(args, "-test.short")
+	}
+	return args
+}
+
+func inChild(t *testing.T, body func(*testing.T), env ...string) {
+	t.Helper()
+	if isChild() {
+		body(t)
+		return
+	}
+	args := selfArgs(t)
+	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
+	cmd.Env = append(append(os.Environ(), childVariable+"=1"), env...)
+	out, err := cmd.CombinedOutput()
+	t.Logf("%s", out)
+	require.NoError(t, err)
+	if strings.Contains(string(out), "--- SKIP: "+t.Name()+" ") {
+		t.SkipNow()
+	}
+	require.Contains(t, string(out), "--- PASS: "+t.Name()+" ")
+}
+
+func onStandIn(t *testing.T, body func(*testing.T)) {
+	t.Helper()
+	path := standIn(t)
+	inChild(t, body, cuda.LibraryVariable+"="+path, cuptiapi.LibraryVariable+"="+path)
+}
+
+func onHardware(t *testing.T, body func(*testing.T)) {
+	t.Helper()
+	if !isChild() {
+		if _, err := cuda.Init(); err != nil {
+			testenv.NoHardware(t, "cuda", err)
+		}
+	}
+	inChild(t, body)
+}
+
+func onBoth(t *testing.T, body func(*testing.T)) {
+	t.Helper()
+	t.Run("standin", func(t *testing.T) { onStandIn(t, body) })
+	t.Run("hardware", func(t *testing.T) { onHardware(t, body) })
+}
+
+func eachMode(t *testing.T, body func(*testing.T, counters.Mode)) {
+	t.Helper()
+	for _, mode := range []counters.Mode{counters.Intercept, counters.Sampling} {
+		t.Run(mode.String(), func(t *testing.T) { body(t, mode) })
+	}
+}
+
+// rig is an open library, and what a test does with it.
+type rig struct {
+	t   *testing.T
+	ctx context.Context
+	lib *counters.Library
+	api *cuda.API
+}
+
+func open(t *testing.T, mode counters.Mode, options ...counters.Option) *rig {
+	t.Helper()
+	lib, err := counters.Open(t.Context(), append(options, counters.WithDriver(cupti.New()), counters.WithMode(mode))...)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, lib.Close()) })
+	api, err := cuda.Init()
+	require.NoError(t, err)
+	return &rig{t: t, ctx: t.Context(), lib: lib, api: api}
+}
+
+// load puts the kernels in a device's primary context.
+func (r *rig) load(device int) (*cuda.Runtime, launch.Stream) {
+	r.t.Helper()
+	runtime, err := cuda.NewRuntime(device)
+	require.NoError(r.t, err)
+	r.t.Cleanup(func() { assert.NoError(r.t, runtime.Close()) })
+	return runtime.(*cuda.Runtime), r.stream(runtime)
+}
+
+func (r *rig) stream(runtime launch.Runtime) launch.Stream {
+	r.t.Helper()
+	stream, err := runtime.NewStream()
+	require.NoError(r.t, err)
+	return stream
+}
+
+func (r *rig) newSet(names ...string) *counters.EventSet {
+	r.t.Helper()
+	if names == nil {
+		names = []string{"cuda:::sm__warps_launched.sum"}
+	}
+	set, err := r.lib.NewEventSet(names...)
+	require.NoError(r.t, err)
+	return set
+}
+
+func (r *rig) start(names ...string) *counters.EventSet {
+	r.t.Helper()
+	set := r.newSet(names...)
+	require.NoError(r.t, set.Start(r.ctx))
+	return set
+}
+
+func (r *rig) run(stream launch.Stream, launches int) {
+	r.t.Helper()
+	for range launches {
+		require.NoError(r.t, stream.Launch(launch.VecAdd))
+	}
+	require.NoError(r.t, stream.Synchronize())
+}
+
+// first returns the first value from a set's Read, Accum or Stop.
+func (r *rig) first(read func(context.Context) ([]counters.Value, error)) uint64 {
+	r.t.Helper()
+	values, err := read(r.ctx)
+	require.NoError(r.t, err)
+	return values[0].Uint64()
+}
+
+func (r *rig) expect(read func(context.Context) ([]counters.Value, error), launches uint64) {
+	r.t.Helper()
+	require.Equal(r.t, launches*wavesPerLaunch, r.first(read), "the warps of %d launches", launches)
+}
