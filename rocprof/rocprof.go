@@ -167,8 +167,10 @@ func checkAttached(tool *rocsdk.Tool) error {
 func (c *conn) Devices(context.Context) ([]driver.Device, error) {
 	devices := make([]driver.Device, len(c.devices))
 	for i, d := range c.devices {
-		if devices[i] = (sampler{d}); c.tool.Mode == driver.Intercept {
+		if c.tool.Mode == driver.Intercept {
 			devices[i] = interceptor{d}
+		} else {
+			devices[i] = sampler{d}
 		}
 	}
 	return devices, nil

@@ -11,11 +11,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hashicorp/go-multierror"
-
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/dl"
 	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/rocpath"
 )
 
@@ -62,7 +61,7 @@ func NewRuntime(device int) (launch.Runtime, error) {
 	}
 	k := &kernels{hip: h, device: device, args: new(arguments)}
 	if err := k.do(k.load); err != nil {
-		return nil, multierror.Append(err, k.Close())
+		return nil, multi.Join(err, k.Close())
 	}
 	return k, nil
 }
@@ -231,10 +230,10 @@ func (k *kernels) Close() error {
 	}
 	k.closed = true
 	return k.hip.onDevice(k.device, func() error {
-		var errs *multierror.Error
+		var errs []error
 		for _, r := range slices.Backward(k.owned) {
-			errs = multierror.Append(errs, k.hip.call(r.free, r.handle))
+			errs = append(errs, k.hip.call(r.free, r.handle))
 		}
-		return errs.ErrorOrNil()
+		return multi.Join(errs...)
 	})
 }

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"runtime"
 
-	"github.com/hashicorp/go-multierror"
-
 	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/multi"
 )
 
 // object is a stream or a graph. Its handle is 0 once it is closed.
@@ -68,18 +67,18 @@ func (s *stream) Capture(body func() error) (launch.Graph, error) {
 	if err := s.do(func() error { return h.call("hipStreamBeginCapture", s.handle, captureGlobal) }); err != nil {
 		return nil, err
 	}
-	errs := multierror.Append(nil, body())
+	launching := body()
 	g := &graph{object{s.k, resource{free: "hipGraphExecDestroy"}}, s}
-	errs = multierror.Append(errs, s.do(func() error {
+	err := multi.Join(launching, s.do(func() error {
 		captured, err := h.endCapture(s.handle)
 		if err != nil {
 			return err
 		}
 		g.handle, err = h.create("hipGraphInstantiate", captured, 0, 0, 0)
-		return multierror.Append(err, h.call("hipGraphDestroy", captured)).ErrorOrNil()
+		return multi.Join(err, h.call("hipGraphDestroy", captured))
 	}))
-	if errs.ErrorOrNil() != nil {
-		return nil, multierror.Append(errs, g.Close())
+	if err != nil {
+		return nil, multi.Join(err, g.Close())
 	}
 	return g, nil
 }

@@ -7,9 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hashicorp/go-multierror"
-
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/multi"
 )
 
 // bufferBytes holds a usual sample. A larger one arrives in several batches.
@@ -84,10 +83,7 @@ func (g *GPU) StartSampling(config Config) error {
 		return nil
 	}
 	// A context whose start failed is still marked as active.
-	if stopping := g.StopSampling(); stopping != nil {
-		return multierror.Append(err, stopping)
-	}
-	return err
+	return multi.Join(err, g.StopSampling())
 }
 
 // StopSampling ends what StartSampling began.

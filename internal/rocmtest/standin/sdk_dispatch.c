@@ -24,6 +24,8 @@ struct bag {
 // standin_lock covers these.
 static struct bag signalled, held, late, decoded;
 static size_t in_flight, with_worker;
+static bool blocked[MAX_GPUS];
+static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
 
 static void put(struct bag *bag, struct session *s) {
   if (bag->count == bag->capacity)
@@ -110,7 +112,11 @@ static void complete(struct session *s) {
 static void *handle_events(void *arg) {
   for (LOCK();;) {
     if (signalled.count) {
-      complete(draw(&signalled));
+      struct session *s = draw(&signalled);
+      int gpu = gpu_of_agent(s->data.dispatch_info.agent_id);
+      complete(s);
+      blocked[gpu] = false;
+      WAKE(released);
     } else if (held.count && !knob(HOLD)) {
       hand_over(draw(&held));
       knob(HELD)--;
@@ -160,6 +166,7 @@ void submit(struct packet *p) {
   UNLOCK();
 }
 
+// While the context is active, the event thread releases the GPU's next kernel.
 void retire(const struct packet *p) {
   struct session *s = p->session;
   if (!s) return;
@@ -169,6 +176,7 @@ void retire(const struct packet *p) {
   LOCK();
   put(&signalled, s);
   WAKE(standin_signalled);
+  for (blocked[p->gpu] = true; blocked[p->gpu];) WAIT(released);
   UNLOCK();
 }
 
