@@ -30,6 +30,7 @@ func newRoot() *cobra.Command {
 	// Measuring.
 
 	// Reading results.
+	root.AddCommand(newDiff(flags))
 
 	return root
 }

@@ -1,0 +1,244 @@
+// Package bench reports GPU counters from Go benchmarks, and holds tests to a
+// budget of them. Counts do not depend on how busy the machine is, so they can
+// gate a change where times cannot.
+//
+//	func BenchmarkAdd(tb *testing.B) {
+//		b := bench.Count(tb, lib)
+//		for b.Loop() {
+//			launchAdd()
+//		}
+//	}
+//
+// prints, for benchstat or `wavecount diff`:
+//
+//	BenchmarkAdd-8   1000   1042 ns/op   8388608 bytes_read/op   16384 waves/op
+//
+// Open the library once, in TestMain, and in intercept mode. That counts every
+// kernel that the measured code launched, finished or not. Sampling mode counts
+// only what has finished, so the code must synchronize, and it counts other
+// processes too.
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/wavecount/wavecount/counters"
+)
+
+// B is a benchmark whose counters follow its timer. Call Loop, StopTimer,
+// StartTimer and ResetTimer on it: the counters cannot see calls on the
+// testing.B inside.
+type B struct {
+	*testing.B
+	meter *meter
+}
+
+// Count counts events from now on, and reports them when the benchmark ends: an
+// additive event for each iteration, and a ratio over all of them. It resets the
+// timer. With no events it takes those of gpu:::waves, bytes_read, bytes_written
+// and instructions that the first GPU can count in one pass.
+//
+// Call it within the function that has the loop, so within b.Run if that is used.
+// Any failure to count fails the benchmark.
+func Count(b *testing.B, lib *counters.Library, events ...string) *B {
+	b.Helper()
+	return &B{B: b, meter: newMeter(b, func() int { return b.N }, os.Stdout, lib, events)}
+}
+
+// Loop is testing.B.Loop, and counts the loop alone. Unlike a direct call of
+// that method, it does not keep the compiler from dropping unused results.
+func (b *B) Loop() bool { return b.meter.loop() }
+
+// StopTimer pauses the timer and the counters.
+func (b *B) StopTimer() { b.meter.pause() }
+
+// StartTimer resumes the counters and the timer.
+func (b *B) StartTimer() { b.meter.resume() }
+
+// ResetTimer zeroes the counts and the timer.
+func (b *B) ResetTimer() { b.meter.reset() }
+
+// Report stops counting and reports. That happens by itself after Loop, or else
+// among the benchmark's cleanups. Call it after a loop over b.N if the library
+// is closed before then, or if more kernels follow.
+func (b *B) Report() { b.meter.report() }
+
+// benchmark is the part of testing.B that a meter uses.
+type benchmark interface {
+	testing.TB
+	Loop() bool
+	StartTimer()
+	StopTimer()
+	ResetTimer()
+	Elapsed() time.Duration
+	ReportMetric(n float64, unit string)
+}
+
+// meter keeps its set running through a pause and subtracts readings, since a
+// restart costs far more than a read.
+type meter struct {
+	b          benchmark
+	iterations func() int
+	set        *counters.EventSet
+	units      []string
+
+	looping, paused, reported bool
+	mark, total               counters.Sums // the last reading, and what counts so far
+	since                     time.Time     // of mark
+	counted                   time.Duration // behind total
+}
+
+func newMeter(b benchmark, iterations func() int, out io.Writer, lib *counters.Library, events []string) *meter {
+	b.Helper()
+	m := &meter{b: b, iterations: iterations}
+	var err error
+	if len(events) == 0 {
+		events, err = defaultEvents(lib)
+		must(b, err)
+	}
+	m.set = start(b, lib, events)
+	m.units = unitsOf(m.set.Events())
+	b.Cleanup(m.report)
+	must(b, announce(out, lib, m.set.Events(), m.units))
+	m.reset()
+	return m
+}
+
+var errNoLibrary = errors.New("the library is nil; open one with counters.Open, in TestMain")
+
+// start returns a running set. Waits here need no deadline, as the library's
+// watchdog bounds them, and a test's own context ends before its cleanups.
+func start(tb testing.TB, lib *counters.Library, events []string) *counters.EventSet {
+	tb.Helper()
+	if lib == nil {
+		must(tb, errNoLibrary)
+	}
+	set, err := lib.NewEventSet(events...)
+	must(tb, err)
+	must(tb, set.Start(context.Background()))
+	return set
+}
+
+func must(tb testing.TB, err error) {
+	if err != nil {
+		tb.Helper()
+		tb.Fatalf("bench: %v", err)
+	}
+}
+
+func (m *meter) loop() bool {
+	if !m.looping {
+		m.looping = true
+		m.reset()
+	}
+	if m.b.Loop() {
+		return true
+	}
+	m.report()
+	return false
+}
+
+// take reads the counters, and keeps what is new in them unless paused.
+func (m *meter) take() error {
+	elapsed := time.Since(m.since)
+	now, err := m.set.ReadSums(context.Background())
+	if err == nil && !m.paused {
+		var gained counters.Sums
+		if gained, err = now.Sub(m.mark); err == nil {
+			m.total, err = m.total.Add(gained)
+		}
+		m.counted += elapsed
+	}
+	m.mark, m.since = now, time.Now()
+	return err
+}
+
+func (m *meter) setPaused(paused bool) {
+	if m.paused != paused && !m.reported {
+		must(m.b, m.take())
+		m.paused = paused
+	}
+}
+
+func (m *meter) pause() {
+	m.b.StopTimer()
+	m.setPaused(true)
+}
+
+func (m *meter) resume() {
+	m.setPaused(false)
+	m.b.StartTimer()
+}
+
+func (m *meter) reset() {
+	if m.reported {
+		must(m.b, errors.New("the timer was reset after the counters were reported, which would drop them"))
+	}
+	must(m.b, m.take())
+	m.total, m.counted = counters.Sums{}, 0
+	m.b.ResetTimer()
+}
+
+func (m *meter) report() {
+	if m.reported {
+		return
+	}
+	m.reported = true
+	m.b.StopTimer()
+	defer func() {
+		if err := m.set.Close(); err != nil && !m.b.Failed() {
+			m.b.Errorf("bench: %v", err)
+		}
+	}()
+	if m.b.Failed() || m.b.Skipped() {
+		return
+	}
+	var err error
+	if !m.paused {
+		err = m.take()
+	}
+	switch {
+	case errors.Is(err, counters.ErrClosed):
+		m.b.Errorf("bench: %v; close it in TestMain or with b.Cleanup, or call Report first", err)
+	case err != nil:
+		m.b.Errorf("bench: %v", err)
+	case m.total.Values() == nil:
+		m.b.Error("bench: the timer was stopped throughout, so nothing was counted")
+	case m.iterations() == 0:
+		m.b.Error("bench: the loop has not ended, so its length is not known")
+	default:
+		m.publish()
+	}
+}
+
+func (m *meter) publish() {
+	for i, value := range m.total.Values() {
+		switch {
+		case value.Quality() == counters.Undefined:
+			m.b.Logf("bench: %s is undefined, and is left out", value.Name())
+		case value.Event().Additive:
+			m.b.ReportMetric(value.Float64()/float64(m.iterations()), m.units[i])
+		default:
+			m.b.ReportMetric(value.Float64(), m.units[i])
+		}
+	}
+	if note := untimed(m.counted, m.b.Elapsed()); note != "" {
+		m.b.Log(note)
+	}
+}
+
+// untimed notices a timer that was stopped or reset behind the counters' back.
+// Only clocks can show that, so it gives a note and never a failure.
+func untimed(counted, timed time.Duration) string {
+	if counted < timed+timed/4+50*time.Millisecond {
+		return ""
+	}
+	return fmt.Sprintf("bench: the counters ran for %v and the timer for %v; to leave set-up out of both, "+
+		"call Loop, StopTimer and ResetTimer on the result of Count", counted.Round(time.Millisecond), timed.Round(time.Millisecond))
+}

@@ -1,0 +1,99 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wavecount/wavecount/internal/benchdiff"
+	"github.com/wavecount/wavecount/internal/cli"
+)
+
+func newDiff(flags *cli.Flags) *cobra.Command {
+	options := benchdiff.Options{Threshold: 5}
+	cmd := &cobra.Command{
+		Use:   "diff OLD NEW",
+		Short: "Compare the counters of two runs, and fail on a regression",
+		Long: "Diff compares two outputs of `go test -bench`, either of which may be - for standard\n" +
+			"input. A deterministic counter may not rise at all, and a noisy one by no more than\n" +
+			"the threshold. It exits with 1 on a regression, a missing result or a failed run.",
+		Example: "  go test -run '^$' -bench . ./... | wavecount diff baseline.txt -",
+		Args:    cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			report, err := diffBenchmarks(cmd, args[0], args[1], options)
+			if err != nil {
+				return cli.Usage(err)
+			}
+			if flags.JSON {
+				err = cli.JSON(cmd.OutOrStdout()).Encode(report)
+			} else {
+				err = report.Print(cmd.OutOrStdout())
+			}
+			if err == nil && !report.Passed {
+				return &cli.ExitError{Code: cli.ExitFailed}
+			}
+			return err
+		},
+	}
+	f := cmd.Flags()
+	f.Var((*percentFlag)(&options.Threshold), "threshold", "how much worse a noisy counter may get")
+	f.BoolVar(&options.Time, "time", false, "also compare time, throughput and allocations")
+	f.StringSliceVar(&options.Ignore, "ignore", nil, "`UNITS` to leave out")
+	f.BoolVar(&options.AllowMissing, "allow-missing", false, "pass results that only OLD has")
+	f.BoolVar(&options.AnyDevice, "any-device", false, "compare results of different backends, GPUs or modes")
+	return cmd
+}
+
+func diffBenchmarks(cmd *cobra.Command, oldPath, newPath string, options benchdiff.Options) (*benchdiff.Report, error) {
+	if oldPath == "-" && newPath == "-" {
+		return nil, errors.New("only one of OLD and NEW can be standard input")
+	}
+	old, err := readBenchmarks(cmd, oldPath)
+	if err != nil {
+		return nil, err
+	}
+	now, err := readBenchmarks(cmd, newPath)
+	if err != nil {
+		return nil, err
+	}
+	return benchdiff.Compare(old, now, options)
+}
+
+func readBenchmarks(cmd *cobra.Command, path string) (*benchdiff.Results, error) {
+	name, input := "standard input", cmd.InOrStdin()
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		name, input = path, file
+	}
+	results, err := benchdiff.Read(name, input)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range results.Warnings {
+		cmd.PrintErrln("warning:", warning)
+	}
+	return results, nil
+}
+
+type percentFlag float64
+
+func (p *percentFlag) String() string { return fmt.Sprintf("%g%%", float64(*p)) }
+func (*percentFlag) Type() string     { return "PERCENT" }
+
+func (p *percentFlag) Set(text string) error {
+	value, err := strconv.ParseFloat(strings.TrimSuffix(text, "%"), 64)
+	if err != nil || value < 0 || math.IsNaN(value) || math.IsInf(value, 0) {
+		return errors.New("use a percentage of 0 or more, as in 5 or 2.5%")
+	}
+	*p = percentFlag(value)
+	return nil
+}
