@@ -31,6 +31,7 @@ func newRoot() *cobra.Command {
 
 	// Reading results.
 	root.AddCommand(newDiff(flags))
+	root.AddCommand(newReport(flags))
 
 	return root
 }
