@@ -79,10 +79,10 @@ func TestNames(t *testing.T) {
 	gpu := emu.New(emu.WithDevices(2))
 	r := newRigOn(t, gpu, counters.WithDriver(gpu))
 	for name, want := range map[string]string{
-		"SQ_WAVES":                 "emu:::SQ_WAVES:device=0",
-		" EMU:::GPUBusy:Device=01": "emu:::GPUBusy:device=1",
-		"waves":                    "gpu:::waves:device=0",
-		"emu:::busy:device=1":      "gpu:::busy:device=1",
+		"SQ_WAVES":                "emu:::SQ_WAVES:device=0",
+		"EMU:::GPUBusy:Device=01": "emu:::GPUBusy:device=1",
+		"waves":                   "gpu:::waves:device=0",
+		"emu:::busy:device=1":     "gpu:::busy:device=1",
 	} {
 		event, err := r.Lookup(name)
 		require.NoError(t, err)

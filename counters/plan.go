@@ -70,6 +70,10 @@ func (p *plan) on(d *device) *plan {
 // evaluate appends each event's value. Scratch holds at least widest sums.
 func (p *plan) evaluate(dst []Value, sums, scratch []uint64) []Value {
 	for i, e := range p.events {
+		if e.Count {
+			dst = append(dst, e.count(sums[p.inputs[i][0]]))
+			continue
+		}
 		inputs := scratch[:len(p.inputs[i])]
 		for j, at := range p.inputs[i] {
 			inputs[j] = sums[at]

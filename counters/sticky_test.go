@@ -76,16 +76,25 @@ func TestACaptureStopsTheWatchdogButNotADeadline(t *testing.T) {
 	})
 }
 
-func TestTheWatchdogCoversSampling(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		script := new(scripted)
-		r := newScriptedRig(t, counters.Sampling, script, counters.WithWatchdog(time.Minute))
-		set := r.start()
-		r.pass(time.Hour)
-		r.reads(set, 0)
-		r.stick(script, "read")
-		_, err := set.Read(r.ctx)
-		require.ErrorIs(t, err, counters.ErrStalled)
+func TestTheWatchdogEndsWaitsOnAStuckVendorCall(t *testing.T) {
+	inBothModes(t, func(t *testing.T, mode counters.Mode) {
+		synctest.Test(t, func(t *testing.T) {
+			script := new(scripted)
+			r := newScriptedRig(t, mode, script, counters.WithWatchdog(time.Minute))
+			set := r.start()
+			r.pass(time.Hour)
+			r.reads(set, 0)
+			unstick := r.stick(script, "read")
+			r.block("endless")
+			_, err := set.Read(r.ctx)
+			require.ErrorIs(t, err, counters.ErrStalled)
+			_, err = set.Stop(r.ctx)
+			require.ErrorIs(t, err, counters.ErrStalled)
+
+			unstick()
+			synctest.Wait()
+			assert.Equal(t, 1, script.count("release"))
+		})
 	})
 }
 

@@ -39,11 +39,14 @@ type Value struct {
 	quality Quality
 }
 
+func (e *event) count(n uint64) Value {
+	return Value{event: e, count: n, real: float64(n), whole: true, quality: Exact}
+}
+
 func (e *event) value(inputs []uint64) Value {
 	v := Value{event: e, quality: Exact}
 	if e.metric.Formula == nil {
-		v.count, v.whole = inputs[0], true
-		v.real = float64(v.count)
+		v = e.count(inputs[0])
 	} else {
 		v.real = e.metric.Formula(inputs)
 	}

@@ -59,6 +59,13 @@ func (s *Stream) EndCapture() (*Graph, error) {
 	return g, nil
 }
 
+// Capturing says whether the stream is capturing. Asking disturbs no capture.
+func (s *Stream) Capturing() bool {
+	s.device.mu.Lock()
+	defer s.device.mu.Unlock()
+	return s.graph != nil
+}
+
 // Replay launches the graph's kernels on the stream, each counted in full.
 func (s *Stream) Replay(g *Graph) error {
 	if g == nil {

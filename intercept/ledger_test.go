@@ -246,7 +246,7 @@ func BenchmarkDispatch(b *testing.B) {
 		middle := time.Now()
 		for range batch {
 			mu.Lock()
-			mu.Unlock() //nolint:gocritic,staticcheck // the empty section is the yardstick
+			mu.Unlock() //nolint:staticcheck // the empty section is the yardstick
 		}
 		ledger, mutex = ledger+middle.Sub(begin), mutex+time.Since(middle)
 	}

@@ -11,7 +11,7 @@ const (
 	// recentSlots is how many of the newest tickets are found by index alone.
 	recentSlots = 1024
 	// spareEntries bounds what is kept for reuse after a burst.
-	spareEntries = 4096
+	spareEntries = 1024
 )
 
 // entry is an outstanding ticket.

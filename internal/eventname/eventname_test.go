@@ -18,7 +18,6 @@ var spellings = map[string]string{
 	"ROCM:::X:device=3:a=1":    "rocm:::X:a=1:device=3",
 	"cuda:::dram__b:stat=sum":  "cuda:::dram__b:stat=sum:device=0",
 	"sm__w.avg.pct_of_peak":    "sm__w.avg.pct_of_peak:device=0",
-	" gpu:::waves\r\n":         "gpu:::waves:device=0",
 	"perf:::task-clock":        "perf:::task-clock",
 	"perf::TASK-CLOCK":         "perf:::TASK-CLOCK",
 	"perf_event:::perf::FAULT": "perf:::FAULT",
@@ -32,6 +31,9 @@ func TestParse(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, name.String())
 	}
+	padded, err := Parse(" gpu:::waves\r\n")
+	require.NoError(t, err)
+	assert.Equal(t, "gpu:::waves:device=0", padded.String())
 	for text, want := range map[string]bool{"instructions": true, "cuda:::busy": true, "perf:::instructions": false, "Waves": false} {
 		name, err := Parse(text)
 		require.NoError(t, err)

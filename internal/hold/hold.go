@@ -16,6 +16,10 @@ import (
 	"github.com/wavecount/wavecount/internal/worker"
 )
 
+// patience bounds Leave's wait for a release, which may be queued behind the
+// very vendor call that the watchdog has given up on.
+const patience = 5 * time.Second
+
 // ErrUnsettled is how Release says that work must drain first.
 var ErrUnsettled = errors.New("work is still in flight")
 
@@ -102,7 +106,8 @@ func (h *Hold) Join(ctx context.Context, admit func(context.Context) error) erro
 
 // Leave removes a user. After the last, it releases the counters: in a while
 // if warm, or else now. A release that has to wait for work in flight, for a
-// graph capture or beyond ctx goes on in the background, and is no error.
+// graph capture, or longer than ctx or patience allow goes on in the
+// background, and is no error.
 func (h *Hold) Leave(ctx context.Context, warm bool) error {
 	h.mu.Lock()
 	if h.users--; h.users > 0 || h.closed {
@@ -135,6 +140,8 @@ func (h *Hold) Leave(ctx context.Context, warm bool) error {
 	if delay > 0 {
 		return nil
 	}
+	ctx, stop := context.WithTimeout(ctx, patience)
+	defer stop()
 	select {
 	case err := <-first:
 		return err
