@@ -29,16 +29,19 @@ func TestModel(t *testing.T) {
 			rapid.SyncTest(t, func(t *rapid.T) {
 				w := newWorld(t, mode)
 				defer w.end()
-				t.Repeat(w.actions())
+				for range 4 { // one stretch is too short for sets to get into trouble together
+					t.Repeat(w.actions())
+				}
 			})
 		})
 	})
 }
 
 const (
-	modelDevices = 2
-	modelThreads = 3
-	modelSets    = 3
+	modelDevices  = 2
+	modelThreads  = 3
+	modelSets     = 3
+	cyclesPerWave = 3
 	// brief is the deadline of every call. Many of them add up to far less than
 	// the time after which a record is lost.
 	brief = time.Millisecond
@@ -57,6 +60,7 @@ type launched struct {
 type modelSet struct {
 	*counters.EventSet
 	devices []int
+	cycles  bool // its first event is cycles, not waves
 	running bool
 	thread  int         // -1 for all
 	epoch   []*launched // on its devices, from any thread
@@ -75,6 +79,9 @@ func (s *modelSet) totals() []uint64 {
 		if s.owns(k) && !k.lost {
 			totals[slices.Index(s.devices, k.device)] += k.waves
 		}
+	}
+	if s.cycles {
+		totals[0] *= cyclesPerWave
 	}
 	return totals
 }
@@ -133,8 +140,8 @@ func (w *world) newSet(t *rapid.T) *modelSet {
 	for _, device := range s.devices {
 		names = append(names, fmt.Sprintf("SQ_WAVES:device=%d", device))
 	}
-	// In these kernels a wave is one cycle, so this differs only in its layout.
-	if w.mode == counters.Intercept && rapid.Bool().Draw(t, "other counter") {
+	// Only intercept mode can change its counters under running sets.
+	if s.cycles = w.mode == counters.Intercept && rapid.Bool().Draw(t, "cycles"); s.cycles {
 		names[0] = fmt.Sprintf("GRBM_COUNT:device=%d", s.devices[0])
 	}
 	var err error
@@ -221,7 +228,7 @@ func (w *world) start(t *rapid.T) {
 }
 
 func kernelOf(waves uint64) emu.Kernel {
-	return emu.Kernel{Name: "k", Items: int(waves) * emu.WaveSize}
+	return emu.Kernel{Name: "k", Items: int(waves) * emu.WaveSize, Body: func(w *emu.Wave) { w.Busy(cyclesPerWave) }}
 }
 
 func (w *world) launch(t *rapid.T) {
