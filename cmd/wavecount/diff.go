@@ -21,10 +21,14 @@ func newDiff(flags *cli.Flags) *cobra.Command {
 		Short: "Compare the counters of two runs, and fail on a regression",
 		Long: "Diff compares two outputs of `go test -bench`, either of which may be - for standard\n" +
 			"input. A deterministic counter may not rise at all, and a noisy one by no more than\n" +
-			"the threshold. It exits with 1 on a regression, a missing result or a failed run.",
+			"the threshold. It exits with 1 on a regression, a missing result or a failed run.\n" +
+			"Given two result folders, it judges their totals and shows which kernels changed.",
 		Example: "  go test -run '^$' -bench . ./... | wavecount diff baseline.txt -",
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if isFolder(args[0]) || isFolder(args[1]) {
+				return diffFolders(cmd, args, options, flags.JSON)
+			}
 			report, err := diffBenchmarks(cmd, args[0], args[1], options)
 			if err != nil {
 				return cli.Usage(err)

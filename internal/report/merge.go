@@ -262,7 +262,7 @@ func (m *merger) finishTotals() {
 	for _, t := range m.totalOrder {
 		if t.Backend == eventname.CPU || len(working) == 0 || working[device{t.Backend, t.Device}] {
 			additive := r.Counters[m.counters[t.Counter]].Additive
-			r.Totals = append(r.Totals, Total{Event: t.Name, Counter: t.Counter, Unit: t.Unit, Figure: t.readings.figure(additive)})
+			r.Totals = append(r.Totals, Total{Event: t.Name, Counter: t.Counter, Backend: safetext.Clean(t.Backend), Unit: t.Unit, Figure: t.readings.figure(additive)})
 		}
 	}
 }

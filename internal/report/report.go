@@ -53,6 +53,7 @@ type Counter struct {
 type Total struct {
 	Event   string `json:"event"`
 	Counter string `json:"counter"`
+	Backend string `json:"backend"`
 	Unit    string `json:"unit"`
 	Figure
 }

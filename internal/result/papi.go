@@ -18,6 +18,9 @@ import (
 // them. Beyond it, the file has one entry for each region.
 const maxCalls = 10_000
 
+// papiCPU is PAPI's name for the component of CPU events.
+const papiCPU = "perf_event"
+
 // papiFile is PAPI's region file. Its readers ignore the key that we add.
 type papiFile struct {
 	Version     string                    `json:"papi_version"`
@@ -97,7 +100,7 @@ func writePAPI(w io.Writer, s *Summary, log *callLog, c columns) error {
 	for _, e := range s.Events {
 		d := papiDefinition{Component: e.Backend, Type: "delta"}
 		if e.Backend == eventname.CPU {
-			d.Component = "perf_event"
+			d.Component = papiCPU
 		}
 		if !e.Additive {
 			d.Type = "instant"

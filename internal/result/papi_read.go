@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/limits"
 )
 
@@ -24,9 +25,12 @@ func readPAPI(data []byte) (Summary, error) {
 	s := Summary{Run: 1, Pass: 1}
 	for _, name := range slices.Sorted(maps.Keys(file.Definitions)) {
 		d, counter := file.Definitions[name], CounterName(name)
+		if d.Component == papiCPU {
+			d.Component = eventname.CPU
+		}
 		s.Events = append(s.Events, Event{
 			Name: name, Counter: counter, Backend: d.Component,
-			Additive: d.Type == "delta" && (d.Component == "perf_event" || knownToAdd(counter)),
+			Additive: d.Type == "delta" && (d.Component == eventname.CPU || knownToAdd(counter)),
 		})
 	}
 	root := &papiNode{Region: Region{Depth: -1}}
