@@ -1,0 +1,89 @@
+//go:build linux
+
+package export_test
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/counters/export"
+	"github.com/wavecount/wavecount/emu"
+)
+
+func get(ctx context.Context, h http.Handler, query string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, httptest.NewRequestWithContext(ctx, http.MethodGet, "/?"+query, nil))
+	return w
+}
+
+// keepLaunching runs kernels until ctx ends.
+func keepLaunching(ctx context.Context, t *testing.T, gpu *emu.Device) {
+	for stream := gpu.NewStream(); ctx.Err() == nil; {
+		assert.NoError(t, launchPlain(stream))
+		assert.NoError(t, stream.Synchronize(context.WithoutCancel(ctx)))
+	}
+}
+
+func TestTheHandlerProfilesARunningProgram(t *testing.T) {
+	r := newRig(t, counters.Intercept)
+	ctx, cancel := context.WithCancel(r.ctx)
+	var launcher sync.WaitGroup
+	launcher.Go(func() { keepLaunching(ctx, t, r.gpu) })
+	defer launcher.Wait()
+	defer cancel()
+
+	server := httptest.NewUnstartedServer(export.Handler(r.lib))
+	server.Config.WriteTimeout = 500 * time.Millisecond // shorter than the profile
+	server.Start()
+	defer server.Close()
+	response, err := server.Client().Get(server.URL + "?seconds=1")
+	require.NoError(t, err)
+	defer response.Body.Close()
+	require.Equal(t, http.StatusOK, response.StatusCode)
+
+	p := parseProfile(t, response.Body)
+	assert.Equal(t, "bytes_read", p.DefaultSampleType)
+	assert.GreaterOrEqual(t, time.Duration(p.DurationNanos), time.Second)
+	require.NotEmpty(t, p.Sample)
+	for _, s := range p.Sample {
+		assert.Equal(t, []string{"plain", "launchPlain", "keepLaunching"}, stackOf(s)[:3])
+		assert.Equal(t, []int64{512 * s.Value[2], 0, s.Value[2]}, s.Value)
+	}
+}
+
+func TestTheHandlerRefusesClearly(t *testing.T) {
+	h := export.Handler(newRig(t, counters.Intercept).lib, "SQ_WAVES")
+	for _, query := range []string{"seconds=0", "seconds=-1", "seconds=NaN", "seconds=1e9", "seconds=x", "events=SQ_WAVS", "events=%1b"} {
+		w := get(t.Context(), h, query)
+		assert.Equal(t, http.StatusBadRequest, w.Code, query)
+		assert.Equal(t, "1", w.Header().Get("X-Go-Pprof"))
+		assert.NotContains(t, w.Body.String(), "\x1b")
+	}
+	w := get(t.Context(), export.Handler(newRig(t, counters.Sampling).lib), "")
+	assert.Equal(t, http.StatusNotImplemented, w.Code)
+	assert.Contains(t, w.Body.String(), "WithMode(Intercept)")
+}
+
+func TestOneProfileAtATimeAndALostClientEndsIt(t *testing.T) {
+	h := export.Handler(newRig(t, counters.Intercept).lib)
+	ctx, hangUp := context.WithCancel(t.Context())
+	codes := make(chan int)
+	for range 2 {
+		go func() { codes <- get(ctx, h, "seconds=3600").Code }()
+	}
+	assert.Equal(t, http.StatusConflict, <-codes)
+	hangUp()
+	assert.NotEqual(t, http.StatusOK, <-codes)
+
+	w := get(t.Context(), h, "seconds=0.001&events=TCC_REQ")
+	require.Equal(t, http.StatusOK, w.Code)
+	assert.Equal(t, "TCC_REQ", parseProfile(t, w.Body).DefaultSampleType)
+}
