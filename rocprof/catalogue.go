@@ -94,13 +94,14 @@ func (c *catalogue) Lookup(name string) (expr.Definition, error) {
 var exactCount = regexp.MustCompile(`^(reduce\()?SQ_(WAVES|INSTS(_[A-Z0-9_]+)?)(,sum\))?$`)
 
 // The SDK reports no units. These rules, tried in order, give them where a
-// counter's name or description leaves no doubt. A rule for basic counters also
-// fits the derived ones that only reduce them.
+// counter's name or description leaves no doubt. They see the two on separate
+// lines.
 var units = []struct {
 	pattern *regexp.Regexp
 	unit    string
 }{
 	{regexp.MustCompile(`^(FETCH_SIZE|WRITE_SIZE|FetchSize|WriteSize)\n`), "KiB"},
+	{regexp.MustCompile(`^AvgNumActiveThreads\n`), "threads"}, // its description says percent
 	{regexp.MustCompile(`^(GPU_UTIL|GPUBusy|VALUBusy|L2CacheHit|OccupancyPercent)\n|\n(?i:(the )?percentage|.*unit: percent)`), "%"},
 	{regexp.MustCompile(`^(SQ_WAVES(_sum)?|Wavefronts)\n`), "waves"},
 	{regexp.MustCompile(`^SQ_INSTS(_[A-Z0-9]+)?(_RD|_WR)?\n`), "instructions"},
@@ -110,12 +111,17 @@ var units = []struct {
 	{regexp.MustCompile(`^(TCC|GL2C|TCP|SQC)_[A-Z0-9_]*(REQ(_[0-9]+B)?|HITS?|MISS(ES)?)(_sum)?\n`), "requests"},
 }
 
-func unit(c *counter) string {
+func (d *device) unit(c *counter) string {
 	text := c.Name + "\n" + c.Description
 	for _, rule := range units {
-		if rule.pattern.MatchString(text) {
-			return rule.unit
+		if !rule.pattern.MatchString(text) {
+			continue
 		}
+		// Only gfx9 is known to count these in fours.
+		if rule.unit == "quad-cycles" && !strings.HasPrefix(d.info.Arch, "gfx9") {
+			break
+		}
+		return rule.unit
 	}
 	return ""
 }

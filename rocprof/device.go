@@ -62,7 +62,7 @@ func (d *device) Events() iter.Seq2[driver.EventInfo, error] {
 			if c.Constant {
 				continue
 			}
-			info := driver.EventInfo{Name: c.Name, Unit: unit(c), Description: c.Description, Expression: c.Expression}
+			info := driver.EventInfo{Name: c.Name, Unit: d.unit(c), Description: c.Description, Expression: c.Expression}
 			// An event with a faulty definition is still listed, and Resolve says why.
 			dimensions, _ := d.compiler.Dimensions(c.Name)
 			for _, dim := range dimensions {
@@ -87,7 +87,7 @@ func (d *device) Resolve(name driver.Name) (driver.Metric, error) {
 	if err != nil {
 		return driver.Metric{}, err
 	}
-	m.Unit, m.Description, m.Deterministic = unit(c), c.Description, deterministic(m)
+	m.Unit, m.Description, m.Deterministic = d.unit(c), c.Description, deterministic(m)
 	return m, nil
 }
 

@@ -13,9 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/capture"
 	"github.com/wavecount/wavecount/internal/launch"
 	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/rocprof"
 )
 
 func TestReadingDuringACapture(t *testing.T) {
@@ -151,4 +153,31 @@ func TestChildProcesses(t *testing.T) {
 			})
 		})
 	}
+}
+
+type panickingSink struct {
+	driver.Sink
+	failure error
+}
+
+func (*panickingSink) Flags() driver.Flags { panic("a bug in the core") }
+
+func (s *panickingSink) Fail(err error) { s.failure = err }
+
+func TestAPanicInACallbackDoesNotReachC(t *testing.T) {
+	on(t, rocmtest.Machine{}, func(t *testing.T) {
+		conn, err := rocprof.New().Open(t.Context(), driver.Config{Mode: driver.Intercept})
+		require.NoError(t, err)
+		devices, err := conn.Devices(t.Context())
+		require.NoError(t, err)
+		r, sink := rig{T: t}, new(panickingSink)
+		s := r.stream(0)
+		in, err := devices[0].(driver.Interceptor).Intercept(t.Context(), sink)
+		require.NoError(t, err)
+
+		// The second launch would hang on a queue lock that the first had skipped.
+		r.run(s, 2)
+		assert.ErrorContains(t, sink.failure, "panic in the dispatch callback: a bug in the core")
+		assert.NoError(t, in.Close(t.Context()))
+	})
 }

@@ -42,7 +42,7 @@ func Build(tb testing.TB, abi ABI) string {
 		return root
 	}
 
-	draft, err := os.MkdirTemp(cache, "draft-")
+	draft, err := os.MkdirTemp(cache, "draft-") //nolint:usetesting // the rename must stay on one file system
 	require.NoError(tb, err)
 	defer os.RemoveAll(draft)
 	compile(tb, abi, draft)

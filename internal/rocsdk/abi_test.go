@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wavecount/wavecount/internal/capture"
 	"github.com/wavecount/wavecount/internal/rocmtest"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
@@ -253,4 +254,21 @@ func TestStructByValueArrivesIntactFromAForeignThread(t *testing.T) {
 		{ID: 6, Value: 7.5, Dispatch: 8, UserData: 9, Agent: 10},
 	}, records)
 	assert.Equal(t, [2]uint64{0x1122334455667788, 0x99aabbccddeeff00}, [2]uint64{token, arg})
+}
+
+func TestWhichFailuresEndACapture(t *testing.T) {
+	for code, ends := range map[int32]bool{0: true, 901: true, 904: true, 1: false, 903: false, 908: false} {
+		var data struct {
+			call   hipCall
+			_      [10]uint64
+			result [6]int32
+		}
+		data.call, data.result[0] = hipCall{Size: unsafe.Sizeof(data), Stream: 77}, code
+		var tool Tool
+		tool.hipTraced(hipStreamBeginCaptureToGraph, phaseEnter, 1, &data.call, new(uint64))
+		require.True(t, capture.Active())
+		tool.hipTraced(hipStreamEndCapture, phaseEnter+1, 1, &data.call, new(uint64))
+		assert.Equal(t, ends, !capture.Active(), "code %d", code)
+		capture.End(capture.ID{Backend: "rocm", Stream: 77})
+	}
 }
