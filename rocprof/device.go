@@ -13,12 +13,14 @@ import (
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/expr"
+	"github.com/wavecount/wavecount/internal/hip"
 	"github.com/wavecount/wavecount/internal/rocsdk"
 )
 
 // device is the part of a GPU that both modes share.
 type device struct {
 	tool      *rocsdk.Tool
+	hip       *hip.API
 	gpu       *rocsdk.GPU
 	info      driver.DeviceInfo
 	catalogue *catalogue
@@ -31,18 +33,18 @@ type device struct {
 	configs map[string]rocsdk.Config
 }
 
-func newDevice(tool *rocsdk.Tool, index int, at place) *device {
-	d := &device{tool: tool, gpu: at.gpu, configs: map[string]rocsdk.Config{}}
+func (c *conn) newDevice(index int, at place) *device {
+	d := &device{tool: c.tool, hip: c.hip, gpu: at.gpu, configs: map[string]rocsdk.Config{}}
 	d.info = driver.DeviceInfo{Index: index, Name: "AMD GPU", PCIAddress: at.address, Unusable: at.err}
 	if at.err != nil {
 		return d
 	}
 	d.info.Name, d.info.Arch = cmp.Or(d.gpu.Product, d.gpu.Arch), d.gpu.Arch
 	d.info.UUID, d.info.WaveSize = uuid(d.gpu), d.gpu.WaveSize
-	d.info.Warnings = warnings(tool, index, d.gpu)
+	d.info.Warnings = warnings(c.tool, index, d.gpu)
 	if d.info.Unusable = d.gpu.Err(); d.info.Unusable == nil {
 		d.catalogue, d.info.Unusable = newCatalogue(d.gpu)
-		d.compiler = expr.NewCompiler(d.catalogue, tool.Mode)
+		d.compiler = expr.NewCompiler(d.catalogue, c.tool.Mode)
 	}
 	return d
 }

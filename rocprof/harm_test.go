@@ -181,3 +181,18 @@ func TestAPanicInACallbackDoesNotReachC(t *testing.T) {
 		assert.NoError(t, in.Close(t.Context()))
 	})
 }
+
+func TestAFaultThatTheProgramNeverWaitsFor(t *testing.T) {
+	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+		s, set := r.stream(0), r.start("SQ_WAVES")
+		rocmtest.Pause.Set(1)
+		require.NoError(r, s.Launch(launch.Fault))
+		rocmtest.Pause.Set(0)
+		for callHIP(r, "hipGetLastError") == 0 {
+			runtime.Gosched()
+		}
+		_, err := set.Read(r.ctx)
+		require.ErrorIs(r, err, counters.ErrDeviceFault)
+		assert.ErrorContains(r, err, "hipErrorIllegalAddress")
+	})
+}

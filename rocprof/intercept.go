@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/guard"
 	"github.com/wavecount/wavecount/internal/rocsdk"
 )
 
@@ -24,7 +25,14 @@ type interception struct {
 	closed  bool
 	setting *setting
 	flights map[uint64]flight // by the SDK's dispatch ID
+	// lookout runs while a reader waits for kernels up to the ticket awaited.
+	lookout *time.Timer
+	awaited driver.Ticket
 }
+
+// faultCheckEvery is how long a Read waits before it asks whether a kernel has
+// faulted. Such a kernel looks just like a slow one.
+const faultCheckEvery = 100 * time.Millisecond
 
 // setting is what one Configure put in force.
 type setting struct {
@@ -36,8 +44,9 @@ type setting struct {
 
 // flight is a dispatch whose record has not come.
 type flight struct {
-	ticket  driver.Ticket
-	setting *setting
+	ticket   driver.Ticket
+	setting  *setting
+	finished bool
 }
 
 func (d interceptor) Intercept(_ context.Context, sink driver.Sink) (driver.Interception, error) {
@@ -71,8 +80,36 @@ func (in *interception) Configure(_ context.Context, layout *driver.Layout) erro
 	return nil
 }
 
-// Synchronize has nothing to do, since the SDK announces each completion.
-func (in *interception) Synchronize(context.Context, driver.Ticket) error { return nil }
+// Synchronize need not wait, since the SDK announces each completion. It
+// announces no fault, though.
+func (in *interception) Synchronize(_ context.Context, cut driver.Ticket) error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.awaited = max(in.awaited, cut)
+	if in.lookout == nil && in.hip != nil {
+		in.lookout = time.AfterFunc(faultCheckEvery, in.lookForFault)
+	}
+	return nil
+}
+
+func (in *interception) lookForFault() {
+	defer guard.Recover("the check for a fault", in.sink.Fail)
+	in.mu.Lock()
+	running := false
+	for _, f := range in.flights {
+		running = running || !f.finished && f.ticket <= in.awaited
+	}
+	if running = running && in.tool.Err() == nil; running {
+		in.lookout.Reset(faultCheckEvery)
+	} else {
+		in.lookout = nil
+	}
+	in.mu.Unlock()
+	if running {
+		// A fault reaches the sink through Failed.
+		_ = in.tool.LookForFault(in.hip)
+	}
+}
 
 // Flush has nothing to do, since each record is delivered as it comes.
 func (in *interception) Flush(context.Context) error { return nil }
@@ -81,6 +118,9 @@ func (in *interception) Close(context.Context) error {
 	in.mu.Lock()
 	again := in.closed
 	in.closed, in.setting, in.flights = true, nil, nil
+	if in.lookout != nil {
+		in.lookout.Stop()
+	}
 	in.mu.Unlock()
 	if again {
 		return nil
@@ -111,7 +151,7 @@ func (in *interception) Dispatched(d rocsdk.Dispatch) (rocsdk.Config, uint64) {
 	if ticket == 0 {
 		return 0, 0
 	}
-	in.flights[d.Info.ID] = flight{ticket, in.setting}
+	in.flights[d.Info.ID] = flight{ticket: ticket, setting: in.setting}
 	return in.setting.plan.config, uint64(ticket)
 }
 
@@ -122,6 +162,9 @@ func (in *interception) Completed(id uint64) {
 	recordless := known && f.setting.plan.config == 0
 	if recordless {
 		delete(in.flights, id)
+	} else if known {
+		f.finished = true
+		in.flights[id] = f
 	}
 	in.mu.Unlock()
 	switch {

@@ -26,6 +26,7 @@ func (rocm) Name() string { return "rocm" }
 // Open in the process returns the same one.
 type conn struct {
 	tool    *rocsdk.Tool
+	hip     *hip.API // nil when the SDK loaded us, and HIP is not ours to call
 	devices []*device
 	facts   []driver.Fact
 }
@@ -118,7 +119,7 @@ func start(tool *rocsdk.Tool) (*conn, error) {
 		return nil, noVisibleDevice(driver.ErrNoDevice)
 	}
 	for index, place := range places {
-		c.devices = append(c.devices, newDevice(tool, index, place))
+		c.devices = append(c.devices, c.newDevice(index, place))
 	}
 	return c, nil
 }
@@ -134,6 +135,7 @@ func (c *conn) startHIP() ([]string, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	c.hip = api
 	version, err := api.Version()
 	c.facts = append(c.facts, driver.Fact{Name: "HIP", Value: api.Path()}, driver.Fact{Name: "HIP version", Value: version})
 	return addresses, err

@@ -45,7 +45,7 @@ func (s *stream) Now() (driver.Timestamp, error) { return driver.Timestamp(time.
 func (s *stream) Poll(_ context.Context, dst []uint64) (driver.Timestamp, error) {
 	// The GPU reads its counters during the call, so after this moment.
 	stamp := driver.Timestamp(time.Since(s.began))
-	err := s.tool.Err()
+	err := s.tool.LookForFault(s.hip)
 	if err != nil || len(s.counters) == 0 {
 		return stamp, err
 	}

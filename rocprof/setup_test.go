@@ -62,10 +62,11 @@ func TestOpenSaysWhatIsWrongAndWhatToDo(t *testing.T) {
 			kind: driver.ErrPermission, words: []string{"/dev/kfd", "render"},
 		},
 		"no SDK": {
-			env:     []string{"ROCM_PATH=/none/a", "PAPI_ROCM_ROOT=/none/b", "PAPI_ROCP_SDK_ROOT=/none/c", "PAPI_ROCP_SDK_LIB=/none/d.so"},
+			env:     []string{"ROCM_PATH=/none/a", "PAPI_ROCM_ROOT=/none/b", "PAPI_ROCP_SDK_ROOT=/none/c"},
 			prepare: skipIfROCmIsInstalled, kind: driver.ErrUnsupported,
-			words: []string{"/none/a/lib/librocprofiler-sdk.so.1", "/none/b/lib/", "/none/c/lib/", "/none/d.so", "/opt/rocm/lib/", "install"},
+			words: []string{"/none/a/lib/librocprofiler-sdk.so.1", "/none/b/lib/", "/none/c/lib/", "/opt/rocm/lib/", "install"},
 		},
+		"a wrong PAPI_ROCP_SDK_LIB": {env: []string{"PAPI_ROCP_SDK_LIB=/none/d.so"}, kind: driver.ErrUnsupported, words: []string{"/none/d.so", "unset PAPI_ROCP_SDK_LIB"}},
 		"only the legacy profiler": {
 			prepare: func(t *testing.T) { skipIfROCmIsInstalled(t); legacyOnly(t) },
 			kind:    driver.ErrUnsupported, words: []string{"legacy", "librocprofiler64.so.1", "install the rocprofiler-sdk"},

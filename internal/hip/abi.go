@@ -18,7 +18,7 @@ var symbols = []string{
 	"hipGetDevicePropertiesR0600", "hipGetErrorName", "hipGraphDestroy", "hipGraphExecDestroy",
 	"hipGraphInstantiate", "hipGraphLaunch", "hipHostFree", "hipHostMalloc", "hipInit", "hipMalloc",
 	"hipMemcpyAsync", "hipModuleGetFunction", "hipModuleLaunchKernel", "hipModuleLoadData",
-	"hipModuleUnload", "hipRuntimeGetVersion", "hipSetDevice", "hipStreamBeginCapture",
+	"hipModuleUnload", "hipPeekAtLastError", "hipRuntimeGetVersion", "hipSetDevice", "hipStreamBeginCapture",
 	"hipStreamCreateWithFlags", "hipStreamDestroy", "hipStreamEndCapture", "hipStreamSynchronize",
 	"hipThreadExchangeStreamCaptureMode",
 }
@@ -60,6 +60,13 @@ func text(address uintptr) string {
 func (h *API) errorName(code Code) string {
 	name, _, _ := purego.SyscallN(h.fn["hipGetErrorName"], uintptr(code))
 	return text(name)
+}
+
+// Peek returns the fault that has spoilt HIP, or else the thread's last error.
+// It changes nothing and does not wait.
+func (h *API) Peek() Code {
+	code, _, _ := purego.SyscallN(h.fn["hipPeekAtLastError"])
+	return Code(code)
 }
 
 func (h *API) start() (int, error) {

@@ -8,7 +8,7 @@ import (
 	"github.com/wavecount/wavecount/internal/hip"
 )
 
-// waits are the calls through which a program learns of a device fault. The SDK
+// waits are the calls through which a program mostly learns of a device fault. The SDK
 // has no report of one, and the faulting kernel just never completes.
 var waits = map[int32]string{
 	hipDeviceSynchronize:    "hipDeviceSynchronize",
@@ -65,10 +65,28 @@ func (t *Tool) hipTraced(operation, phase int32, thread uint64, call *hipCall, s
 		if code != hip.InvalidValue && code != hip.StreamCaptureUnmatched && code != hip.StreamCaptureWrongThread {
 			capture.End(id)
 		}
-	case code.Fault() != "":
+	default:
+		t.noteFault(waits[operation], code)
+	}
+}
+
+func (t *Tool) noteFault(call string, code hip.Code) {
+	if code.Fault() != "" {
 		t.fail(&driver.Error{
-			Kind: driver.ErrDeviceFault, Call: waits[operation], Code: int(code), Status: code.Fault(),
+			Kind: driver.ErrDeviceFault, Call: call, Code: int(code), Status: code.Fault(),
 			Remedy: "HIP does not recover from this, so mend the kernel and restart the program",
 		})
 	}
+}
+
+// LookForFault asks HIP about a fault that no traced call has shown, since the
+// program met it in another call or not at all. It returns Err. It asks nothing
+// during a capture, or of a nil HIP.
+func (t *Tool) LookForFault(h *hip.API) error {
+	if h != nil && t.Err() == nil && capture.Enter() {
+		code := h.Peek()
+		capture.Leave()
+		t.noteFault("hipPeekAtLastError", code)
+	}
+	return t.Err()
 }

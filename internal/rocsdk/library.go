@@ -67,11 +67,11 @@ func (l *library) BestEffort() bool { return l.version.major == 0 && l.version.m
 // copy of its own choosing, and aborts if there is none.
 func find() (*dl.Library, error) {
 	candidates := rocpath.Libraries(sonames...)
-	if path := os.Getenv("PAPI_ROCP_SDK_LIB"); path != "" {
-		candidates = append([]string{path}, candidates...)
-	}
+	named := os.Getenv("PAPI_ROCP_SDK_LIB")
 	if lib, ok := dl.Loaded(sonames...); ok {
 		candidates = []string{lib.Path}
+	} else if named != "" {
+		candidates = []string{named}
 	}
 	lib, err := dl.Open(dl.Global, candidates...)
 	if err == nil {
@@ -80,6 +80,10 @@ func find() (*dl.Library, error) {
 	missing := &driver.Error{
 		Kind: driver.ErrUnsupported, Detail: "there is an AMD GPU, but rocprofiler-sdk cannot be loaded", Cause: err,
 		Remedy: installRemedy + ", or set ROCM_PATH to the folder that has it",
+	}
+	if named != "" {
+		missing.Remedy = "correct or unset PAPI_ROCP_SDK_LIB"
+		return nil, missing
 	}
 	for _, path := range rocpath.Libraries("librocprofiler64.so.2", "librocprofiler64.so.1", "librocprofiler64.so") {
 		if _, err := os.Stat(path); err == nil && filepath.Base(path) != path {

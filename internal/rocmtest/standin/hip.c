@@ -68,6 +68,8 @@ const char *hipGetErrorString(hipError_t error) { return hipGetErrorName(error);
 
 hipError_t hipGetLastError(void) { return enter(); }
 
+hipError_t hipPeekAtLastError(void) { return enter(); }
+
 hipError_t hipGetDeviceCount(int *count) {
   *count = 0;
   TRY(enter());

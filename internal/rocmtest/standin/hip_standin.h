@@ -46,6 +46,7 @@ hipError_t hipRuntimeGetVersion(int *version);
 const char *hipGetErrorName(hipError_t error);
 const char *hipGetErrorString(hipError_t error);
 hipError_t hipGetLastError(void);
+hipError_t hipPeekAtLastError(void);
 hipError_t hipGetDeviceCount(int *count);
 hipError_t hipGetDevice(int *device);
 hipError_t hipSetDevice(int device);
