@@ -21,14 +21,14 @@ func TestSampleClockIsNeverAhead(t *testing.T) {
 		}
 		offset, hidden := duration("offset", -time.Hour, 500000*time.Hour), duration("hidden", 0, visibleWithin)
 		drift := rapid.Float64Range(-5e-4, 5e-4).Draw(t, "drift")
-		clock, now := newSampleClock(sampleInterval), time.Second
+		clock, now := newSampleClock(defaultInterval), time.Second
 		for range 50 {
 			wanted := now + duration("pause", 0, time.Minute)
 			began := clock.dueAt(wanted)
 			looked := began + duration("descheduled", 0, 50*time.Millisecond)
 			now = looked + duration("decode", 500*time.Microsecond, 5*time.Millisecond)
-			end := (looked - hidden).Truncate(sampleInterval)
-			clock.observe(began, now, offset+end+time.Duration(drift*float64(end)), sampleInterval)
+			end := (looked - hidden).Truncate(defaultInterval)
+			clock.observe(began, now, offset+end+time.Duration(drift*float64(end)), defaultInterval)
 			require.LessOrEqual(t, clock.stamp, end)
 			require.GreaterOrEqual(t, clock.stamp, wanted)
 		}
@@ -37,9 +37,9 @@ func TestSampleClockIsNeverAhead(t *testing.T) {
 
 func TestSampleClockNoticesLateSamples(t *testing.T) {
 	const decode = 600 * time.Microsecond
-	clock := newSampleClock(sampleInterval)
-	clock.observe(time.Second, time.Second+decode, time.Second, sampleInterval)
+	clock := newSampleClock(defaultInterval)
+	clock.observe(time.Second, time.Second+decode, time.Second, defaultInterval)
 	late := 2*time.Second - 100*time.Millisecond
-	clock.observe(2*time.Second, 2*time.Second+decode, late, sampleInterval)
+	clock.observe(2*time.Second, 2*time.Second+decode, late, defaultInterval)
 	assert.InDelta(t, late, clock.stamp, float64(2*time.Millisecond))
 }

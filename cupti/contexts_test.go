@@ -148,3 +148,24 @@ func TestDevicesAreCountedApart(t *testing.T) {
 		})
 	})
 }
+
+// This is what cudaDeviceReset does.
+func TestDeviceResetLosesNothing(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode counters.Mode) {
+		onBoth(t, func(t *testing.T) {
+			r := open(t, mode)
+			kernels, err := cuda.NewRuntime(0)
+			require.NoError(t, err)
+			leaked = append(leaked, kernels.(*cuda.Runtime))
+			set := r.start()
+			r.run(r.stream(kernels), 2)
+			require.NoError(t, r.api.Call("cuDevicePrimaryCtxReset_v2", 0))
+			r.expect(set.Read, 2)
+
+			_, stream := r.load(0)
+			require.NoError(t, set.Reset(r.ctx))
+			r.run(stream, 1)
+			r.expect(set.Stop, 1)
+		})
+	})
+}

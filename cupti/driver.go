@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/cuda"
@@ -50,17 +51,20 @@ func (backend) Open(ctx context.Context, cfg driver.Config) (driver.Conn, error)
 		// Watching from now lets a Start know of a capture that began before
 		// it. A failure here recurs at Start, and listing works regardless.
 		c.unwatch, _ = c.hub.Watch()
+	} else if c.interval, err = sampleInterval(); err != nil {
+		return nil, err
 	}
 	return c, nil
 }
 
 type conn struct {
-	cuda    *cuda.API
-	cupti   *cuptiapi.Library
-	hub     *cuptihook.Hub
-	mode    driver.Mode
-	count   int
-	unwatch func() error // may be nil
+	cuda     *cuda.API
+	cupti    *cuptiapi.Library
+	hub      *cuptihook.Hub
+	mode     driver.Mode
+	count    int
+	interval time.Duration // between samples
+	unwatch  func() error  // may be nil
 }
 
 func (c *conn) Devices(context.Context) ([]driver.Device, error) {
@@ -76,7 +80,7 @@ func (c *conn) Devices(context.Context) ([]driver.Device, error) {
 			d.info.Ranges = true
 			devices[i] = interceptor{d}
 		} else {
-			d.info.PollEvery = pollEvery
+			d.info.PollEvery = samplesPerPoll * c.interval
 			devices[i] = sampler{d}
 		}
 	}

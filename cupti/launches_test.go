@@ -192,3 +192,49 @@ func TestStartBeforeFirstLaunch(t *testing.T) {
 		})
 	})
 }
+
+// The threads never wait for the device, so that nearly every launch takes the
+// stub's path, and some are in flight whenever the reader closes the gate.
+func TestLaunchesInFlightAreNeverLost(t *testing.T) {
+	const threads, reads, between = 4, 100, 500
+	eachMode(t, func(t *testing.T, mode counters.Mode) {
+		onBoth(t, func(t *testing.T) {
+			r := open(t, mode)
+			runtime, last := r.load(0)
+			streams := []launch.Stream{r.stream(runtime), r.stream(runtime), r.stream(runtime), last}
+			set := r.start()
+			var launched atomic.Uint64
+			var done atomic.Bool
+			due := make(chan struct{})
+			require.NoError(t, multi.Each(threads+1, func(i int) error {
+				defer done.Store(true)
+				if i == threads {
+					for range reads {
+						<-due
+						if _, err := set.Read(r.ctx); err != nil {
+							return err
+						}
+					}
+					return nil
+				}
+				for !done.Load() {
+					if err := streams[i].Launch(launch.VecAdd); err != nil {
+						panic(err) // the reader would wait for ever
+					}
+					if launched.Add(1)%between == 0 {
+						select {
+						case due <- struct{}{}:
+						default:
+						}
+					}
+				}
+				return streams[i].Synchronize()
+			}))
+			tally, err := runtime.Tally()
+			require.NoError(t, err)
+			require.Equal(t, launched.Load(), tally)
+			r.expect(set.Stop, tally)
+			t.Logf("none lost of %d kernels, beside %d reads", tally, reads)
+		})
+	})
+}

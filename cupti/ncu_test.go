@@ -33,7 +33,7 @@ var (
 		},
 		{
 			"smsp__thread_inst_executed_per_inst_executed.ratio", "smsp__thread_inst_executed_per_inst_executed.pct",
-			"smsp__average_inst_executed_per_warp.ratio", "l1tex__average_t_sectors_per_request_pipe_lsu_mem_global_op_ld.ratio",
+			"smsp__average_inst_executed_per_warp.ratio",
 		},
 	}
 	rateMetrics = []string{"sm__warps_active.avg.pct_of_peak_sustained_active", "sm__inst_executed.avg.per_cycle_active"}

@@ -5,6 +5,7 @@ package cupti
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -16,14 +17,11 @@ import (
 )
 
 const (
-	// sampleInterval is the larger part of what a Read waits for. A shorter
-	// one costs more CPU time in decoding.
-	sampleInterval = 250 * time.Microsecond
-	// sampleCycles replaces it on chips that can only count cycles. It is no
-	// shorter than sampleInterval at any clock up to 2 GHz.
-	sampleCycles = 500_000
-	// pollEvery keeps the backlog short, since a Read has to decode it.
-	pollEvery = 20 * time.Millisecond
+	// samplesPerPoll keeps the backlog short, since a Read has to decode it.
+	samplesPerPoll = 80
+	// cyclesPerNanosecond serves the chips that can only count cycles. Their
+	// samples are then no shorter than the interval at any clock up to 2 GHz.
+	cyclesPerNanosecond = 2
 
 	// An image usually holds usualSamples. Each decode leaves spareSamples
 	// free in case its thread is descheduled just before the call. The
@@ -37,6 +35,31 @@ const (
 	silenceLimit = 5 * time.Second
 )
 
+// intervalVariable names the environment variable that sets the sampling interval.
+// A Read waits for one interval, and each sample costs CPU time to decode.
+const intervalVariable = "WAVECOUNT_CUDA_SAMPLE_INTERVAL"
+
+const (
+	shortestInterval = 100 * time.Microsecond // below it, decoding cannot keep up
+	defaultInterval  = 250 * time.Microsecond
+	longestInterval  = 100 * time.Millisecond
+)
+
+func sampleInterval() (time.Duration, error) {
+	text := os.Getenv(intervalVariable)
+	if text == "" {
+		return defaultInterval, nil
+	}
+	interval, err := time.ParseDuration(text)
+	if err != nil || interval < shortestInterval || interval > longestInterval {
+		return 0, &driver.Error{
+			Detail: fmt.Sprintf("%s is %q", intervalVariable, text),
+			Remedy: fmt.Sprintf("give a duration from %v to %v, such as 5ms", shortestInterval, longestInterval),
+		}
+	}
+	return interval, nil
+}
+
 type sampler struct{ *device }
 
 func (d sampler) Sample(ctx context.Context, counters []driver.Counter) (driver.SampleStream, error) {
@@ -47,13 +70,13 @@ func (d sampler) Sample(ctx context.Context, counters []driver.Counter) (driver.
 	if err != nil {
 		return nil, err
 	}
-	s := &sampleStream{device: d.device, totals: make([]uint64, len(counters)), clock: newSampleClock(sampleInterval)}
+	s := &sampleStream{device: d.device, totals: make([]uint64, len(counters)), clock: newSampleClock(d.interval)}
 	if s.plan, err = catalogue.Plan(counters); err != nil {
 		return nil, err
 	}
-	trigger, interval := cuptiapi.Nanoseconds, uint64(sampleInterval)
+	trigger, interval := cuptiapi.Nanoseconds, uint64(d.interval)
 	if chip := catalogue.Chip(); chip == "GA100" || strings.HasPrefix(chip, "TU") {
-		trigger, interval = cuptiapi.Cycles, sampleCycles
+		trigger, interval = cuptiapi.Cycles, interval*cyclesPerNanosecond
 		s.clock.variable = true
 	}
 	err = d.cuda.Relaxed(func() (err error) {
@@ -88,24 +111,30 @@ func (s *sampleStream) Now() (driver.Timestamp, error) {
 	return driver.Timestamp(s.wanted), nil
 }
 
-func (s *sampleStream) Poll(_ context.Context, dst []uint64) (driver.Timestamp, error) {
-	// A decode takes longer than the interval, so one that comes too early to
-	// answer the reader costs more than the wait.
-	waitUntil(max(s.clock.dueAt(s.wanted), s.decoded+sampleInterval))
+func (s *sampleStream) Poll(ctx context.Context, dst []uint64) (driver.Timestamp, error) {
+	awaited := s.clock.stamp < s.wanted
+	// A decode takes half a millisecond, so one that comes too early to answer
+	// the reader costs more than the wait.
+	if err := waitUntil(ctx, max(s.clock.dueAt(s.wanted), s.decoded+shortestInterval)); err != nil {
+		return 0, err
+	}
 	if err := s.decode(); err != nil {
 		return 0, err
 	}
 	// The sampler carries on after a fault, but the totals no longer mean what
-	// the program launched.
-	if err := s.device.cuda.Fault(s.device.info.Index); err != nil {
-		return 0, err
+	// the program launched. Only a reader needs to know, so the program's
+	// context is otherwise left alone.
+	if awaited {
+		if err := s.device.cuda.Fault(s.device.info.Index); err != nil {
+			return 0, err
+		}
 	}
 	copy(dst, s.totals)
 	return driver.Timestamp(s.clock.stamp), nil
 }
 
 func (s *sampleStream) decode() error {
-	if need := int((hostNow()-s.decoded)/sampleInterval) + spareSamples; need > s.sampler.Room() || s.sampler.Room() > usualSamples {
+	if need := int((hostNow()-s.decoded)/s.device.interval) + spareSamples; need > s.sampler.Room() || s.sampler.Room() > usualSamples {
 		if need > usualSamples {
 			need += need / 4 // clearing a large image takes time too
 		}
@@ -118,7 +147,7 @@ func (s *sampleStream) decode() error {
 	s.decoded = hostNow()
 	err := s.sampler.Decode(func(sample cuptiapi.Sample) error {
 		if s.lastEnd != 0 {
-			if gap := time.Duration(sample.Start - s.lastEnd); gap.Abs() > sampleInterval/2 {
+			if gap := time.Duration(sample.Start - s.lastEnd); gap.Abs() > s.device.interval/2 {
 				return &driver.Error{Kind: driver.ErrLost, Detail: fmt.Sprintf("the samples have a gap of %v", gap), Remedy: "stop the sets and start them again"}
 			}
 			length = sample.End - sample.Start // the first one also covers the set-up
@@ -154,14 +183,23 @@ func (s *sampleStream) Close(context.Context) error {
 	return failure
 }
 
-// waitUntil waits for less than a millisecond, which Go's timers round up. The
-// kernel's run late as well, so it spins for the last part.
-func waitUntil(due time.Duration) {
-	const timerSlack = 70 * time.Microsecond
+// waitUntil is exact to a few microseconds. Go's timers can be a millisecond
+// late and the kernel's some 50 microseconds, so each hands over to the next,
+// and the last part is a spin.
+func waitUntil(ctx context.Context, due time.Duration) error {
+	const goSlack, kernelSlack = 2 * time.Millisecond, 70 * time.Microsecond
 	for left := due - hostNow(); left > 0; left = due - hostNow() {
-		if left > timerSlack {
-			pause := unix.NsecToTimespec(int64(left - timerSlack))
+		switch {
+		case left > goSlack:
+			select {
+			case <-time.After(left - goSlack):
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		case left > kernelSlack:
+			pause := unix.NsecToTimespec(int64(left - kernelSlack))
 			_ = unix.Nanosleep(&pause, nil) // if interrupted, the loop goes on
 		}
 	}
+	return nil
 }

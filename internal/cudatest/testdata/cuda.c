@@ -219,6 +219,12 @@ int cuDevicePrimaryCtxRelease_v2(int device) {
   return 0;
 }
 
+int cuDevicePrimaryCtxReset_v2(int device) {
+  destroy(&primaries[device]);
+  LOCKED(primaries[device].references = 0);
+  return 0;
+}
+
 int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
   LOCKED(*flags = 0, *active = primaries[device].references > 0);
   return 0;
