@@ -28,6 +28,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newDoctor(flags))
 
 	// Measuring.
+	root.AddCommand(newServe(flags))
 
 	// Reading results.
 	root.AddCommand(newDiff(flags))

@@ -1,0 +1,2 @@
+# Prometheus and promtool, for the tests of `wavecount serve`.
+apt_install prometheus

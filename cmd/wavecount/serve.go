@@ -1,0 +1,197 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/backend"
+	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/exporter"
+	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/passes"
+)
+
+const (
+	// scrapeWait is half of Prometheus's default scrape timeout, so that one
+	// slow GPU does not cost the others their scrape.
+	scrapeWait = 5 * time.Second
+	// sampleWatchdog is how long a GPU may give no sample before it is restarted.
+	sampleWatchdog = 30 * time.Second
+)
+
+// serveCommand is the flags and the state of one run of serve.
+type serveCommand struct {
+	flags      *cli.Flags
+	address    string
+	events     []string
+	indexes    []int
+	checkEvery time.Duration
+	launches   uint
+
+	log      *log.Logger
+	listener net.Listener
+	handOver chan os.Signal
+}
+
+func newServe(flags *cli.Flags) *cobra.Command {
+	s := &serveCommand{flags: flags}
+	cmd := &cobra.Command{
+		Use:   "serve [--listen ADDR]",
+		Short: "Export every GPU's counters to Prometheus",
+		Long: "Serve samples whole devices and answers on /metrics. SIGUSR1 releases the counters\n" +
+			"to another profiler, SIGUSR2 takes them back, and SIGTERM ends it.",
+		Example: "  wavecount serve --listen :9477\n  wavecount serve --backend emu --launch 100",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return s.run(cmd) },
+	}
+	f := cmd.Flags()
+	f.StringVar(&s.address, "listen", "127.0.0.1:9477", "the `ADDR` to listen on, as host:port")
+	f.StringArrayVarP(&s.events, "events", "e", nil, "`EVENTS` to export instead of the defaults")
+	f.IntSliceVar(&s.indexes, "device", nil, "serve only the GPUs with these `INDEXES`")
+	f.DurationVar(&s.checkEvery, "check-every", 10*time.Second, "how often to check a GPU, or try again for its counters")
+	f.UintVar(&s.launches, "launch", 0, "run the known-answer kernel `N` times on each GPU, as a test")
+	return cmd
+}
+
+func (s *serveCommand) checkFlags() error {
+	_, port, err := net.SplitHostPort(s.address)
+	if err == nil {
+		_, err = net.LookupPort("tcp", port)
+	}
+	switch {
+	case err != nil || port == "":
+		return fmt.Errorf("--listen %q is not an address; write host:port, or :port for every interface", s.address)
+	case s.flags.Mode == counters.Intercept:
+		return errors.New("serve works in sampling mode, since intercept mode would count only its own kernels")
+	case s.checkEvery <= 0:
+		return errors.New("--check-every must be positive, as in 10s")
+	case s.events != nil && len(passes.Names(s.events)) == 0:
+		return errors.New("-e names no event")
+	default:
+		return nil
+	}
+}
+
+func (s *serveCommand) run(cmd *cobra.Command) (err error) {
+	if err := s.checkFlags(); err != nil {
+		return cli.Usage(err)
+	}
+	s.log = log.New(cmd.ErrOrStderr(), "", 0)
+	ctx, restore := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	defer restore()
+	context.AfterFunc(ctx, restore) // a second signal kills
+	cmd.SetContext(ctx)
+	s.handOver = make(chan os.Signal, 16)
+	notifyHandOver(s.handOver)
+	defer signal.Stop(s.handOver)
+
+	if s.listener, err = net.Listen("tcp", s.address); err != nil {
+		return fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	defer s.listener.Close()
+	session, err := s.flags.Open(cmd, counters.WithMode(counters.Sampling), counters.WithKeepWarm(0),
+		counters.WithWatchdog(sampleWatchdog), counters.WithErrorHandler(func(err error) { s.log.Print(err) }))
+	if err == nil {
+		defer func() { err = multi.Join(err, session.Close()) }()
+		err = s.serve(cmd, session)
+	}
+	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
+		return nil // told to end while starting
+	}
+	return err
+}
+
+func (s *serveCommand) newExporter(ctx context.Context, session *backend.Session) (*exporter.Exporter, error) {
+	devices, err := session.Devices(ctx)
+	if err != nil {
+		s.log.Print("warning: ", err)
+	}
+	if devices, err = cli.Choose(devices, s.indexes); err != nil {
+		return nil, err
+	}
+	return exporter.New(session.Library, exporter.Config{
+		Devices: devices, Events: passes.Names(s.events), ReadTimeout: scrapeWait, CheckEvery: s.checkEvery, Log: s.log,
+	})
+}
+
+func (s *serveCommand) serve(cmd *cobra.Command, session *backend.Session) (err error) {
+	ctx, cancel := context.WithCancel(cmd.Context())
+	defer cancel()
+	e, err := s.newExporter(ctx, session)
+	if err != nil {
+		return err
+	}
+	var load *exporter.Load
+	if s.launches > 0 {
+		if load, err = exporter.NewLoad(session, e.Devices()); err != nil {
+			return err
+		}
+		defer func() { err = multi.Join(err, load.Close()) }()
+	}
+	stop, err := e.Start(ctx)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	if err := s.announce(cmd, e); err != nil {
+		return err
+	}
+
+	var background sync.WaitGroup
+	background.Go(func() { s.obeySignals(ctx, e) })
+	if load != nil {
+		background.Go(func() { s.runLoad(ctx, load) })
+	}
+	err = e.Serve(ctx, s.listener)
+	cancel()
+	background.Wait()
+	return err
+}
+
+func (s *serveCommand) announce(cmd *cobra.Command, e *exporter.Exporter) error {
+	url := "http://" + s.listener.Addr().String() + "/metrics"
+	s.log.Print("serving ", url)
+	if !s.flags.JSON {
+		return nil
+	}
+	return cli.JSON(cmd.OutOrStdout()).Encode(struct {
+		Version int      `json:"version"`
+		URL     string   `json:"url"`
+		Events  []string `json:"events"`
+	}{1, url, e.Events()})
+}
+
+func (s *serveCommand) obeySignals(ctx context.Context, e *exporter.Exporter) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case received := <-s.handOver:
+			if received == releaseSignal {
+				e.Release()
+			} else {
+				e.Reclaim()
+			}
+		}
+	}
+}
+
+func (s *serveCommand) runLoad(ctx context.Context, load *exporter.Load) {
+	switch waves, err := load.Run(ctx, s.launches); {
+	case err == nil:
+		s.log.Printf("launched %d vector adds on each GPU: %d waves in all", s.launches, waves)
+	case ctx.Err() == nil:
+		s.log.Print("--launch failed: ", err)
+	}
+}

@@ -1,0 +1,14 @@
+//go:build unix
+
+package main
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+// releaseSignal makes serve give up the counters. SIGUSR2 takes them back.
+var releaseSignal os.Signal = syscall.SIGUSR1
+
+func notifyHandOver(c chan<- os.Signal) { signal.Notify(c, releaseSignal, syscall.SIGUSR2) }
