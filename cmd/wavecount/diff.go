@@ -33,15 +33,7 @@ func newDiff(flags *cli.Flags) *cobra.Command {
 			if err != nil {
 				return cli.Usage(err)
 			}
-			if flags.JSON {
-				err = cli.JSON(cmd.OutOrStdout()).Encode(report)
-			} else {
-				err = report.Print(cmd.OutOrStdout())
-			}
-			if err == nil && !report.Passed {
-				return &cli.ExitError{Code: cli.ExitFailed}
-			}
-			return err
+			return flags.Conclude(cmd, report, report.Passed)
 		},
 	}
 	f := cmd.Flags()

@@ -38,15 +38,7 @@ func newDoctor(flags *cli.Flags) *cobra.Command {
 				Child:    []string{self, cmd.Name(), "--child"},
 				Progress: func(text string) { cmd.PrintErrln(text) },
 			})
-			if flags.JSON {
-				err = cli.JSON(cmd.OutOrStdout()).Encode(report)
-			} else {
-				err = report.Print(cmd.OutOrStdout())
-			}
-			if err == nil && !report.Passed {
-				return &cli.ExitError{Code: cli.ExitFailed}
-			}
-			return err
+			return flags.Conclude(cmd, report, report.Passed)
 		},
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", time.Minute, "how long each child process may take")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,11 @@ const (
 	scrapeWait = 5 * time.Second
 	// sampleWatchdog is how long a GPU may give no sample before it is restarted.
 	sampleWatchdog = 30 * time.Second
+
+	// NVIDIA's samples cost CPU time to decode. The driver's default interval
+	// suits quick reads, and a scrape is in no such hurry.
+	cudaIntervalVariable = "WAVECOUNT_CUDA_SAMPLE_INTERVAL"
+	cudaInterval         = "10ms"
 )
 
 // serveCommand is the flags and the state of one run of serve.
@@ -100,6 +106,9 @@ func (s *serveCommand) run(cmd *cobra.Command) (err error) {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
 	defer s.listener.Close()
+	if err := os.Setenv(cudaIntervalVariable, cmp.Or(os.Getenv(cudaIntervalVariable), cudaInterval)); err != nil {
+		return err
+	}
 	session, err := s.flags.Open(cmd, counters.WithMode(counters.Sampling), counters.WithKeepWarm(0),
 		counters.WithWatchdog(sampleWatchdog), counters.WithErrorHandler(func(err error) { s.log.Print(err) }))
 	if err == nil {

@@ -152,12 +152,15 @@ func TestBadBaselines(t *testing.T) {
 	}
 }
 
-func TestFilesAsWindowsSavesThem(t *testing.T) {
+func TestFilesAsEditorsAndShellsSaveThem(t *testing.T) {
 	clean := header + runs("waves/op", 5)
 	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	require.NoError(t, err)
-	for _, old := range []string{crlf, "\ufeff" + clean, wide, "Benchmarking the adder\n" + clean} {
+	for _, old := range []string{
+		crlf, "\ufeff" + clean, wide, "Benchmarking the adder\n" + clean,
+		strings.ReplaceAll(clean, "\n", "\r"), strings.ReplaceAll(clean, "\n", " \t\n"),
+	} {
 		got, _ := verdicts(t, old, clean, Options{})
 		assert.Equal(t, []Verdict{Same}, got)
 	}

@@ -2,7 +2,6 @@
 package benchdiff
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"math"
@@ -38,7 +37,8 @@ type sample struct {
 }
 
 var (
-	failed = regexp.MustCompile(`^(FAIL\b|panic: |fatal error: )|--- FAIL: `)
+	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	failed   = regexp.MustCompile(`^(FAIL\b|panic: |fatal error: )|--- FAIL: `)
 	// procs is the GOMAXPROCS that go test appends to a name, unless it is 1.
 	procs = regexp.MustCompile(`-\d+$`)
 )
@@ -54,15 +54,15 @@ func Read(name string, r io.Reader) (*Results, error) {
 		return nil, fmt.Errorf("%s is larger than the limit of %d MiB; is it the output of `go test -bench`?", name, maxBytes>>20)
 	}
 	results := &Results{name: name}
-	lines := strings.Split(string(data), "\n")
+	lines := strings.Split(lineEnds.Replace(string(data)), "\n")
 	for i, line := range lines {
-		if failed.MatchString(line) {
+		lines[i] = strings.TrimRight(line, " \t") // which would become part of a package's name
+		if results.failure == "" && failed.MatchString(line) {
 			results.failure = fmt.Sprintf("%s: line %d: %.200s", name, i+1, strings.Join(strings.Fields(line), " "))
-			break
 		}
 	}
 
-	reader := benchfmt.NewReader(bytes.NewReader(data), name)
+	reader := benchfmt.NewReader(strings.NewReader(strings.Join(lines, "\n")), name)
 	for reader.Scan() {
 		switch record := reader.Result().(type) {
 		case *benchfmt.Result:
