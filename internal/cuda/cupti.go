@@ -62,3 +62,13 @@ func BeforeFirstLaunch(f func()) error {
 	}
 	return hub.BeforeFirstLaunch(f)
 }
+
+// WhenIdle has f run once, when the program has next waited for all of its work
+// itself, so that a Read cannot disturb it. Something must be counting.
+func WhenIdle(f func()) error {
+	hub, err := sharedHub()
+	if err != nil {
+		return err
+	}
+	return hub.WhenIdle(f)
+}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/capture"
@@ -61,6 +62,8 @@ type Hub struct {
 	exempt    map[driver.ThreadID]int
 	followers map[driver.ThreadID]func()
 	prelude   func()
+
+	idle atomic.Pointer[func()] // see WhenIdle
 }
 
 // New makes the process's hub. It subscribes only when someone needs it to.

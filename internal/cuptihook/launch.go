@@ -57,6 +57,9 @@ func (h *Hub) driverCall(id uint32, data *callbackData) {
 	h.mu.Lock()
 	exempt, prelude := h.exempt[caller] > 0, h.prelude
 	h.mu.Unlock()
+	if !exempt && (id == synchronizeID || id == synchronizeV2ID) {
+		h.synchronizeCall(id, data)
+	}
 	if !known || exempt {
 		return
 	}

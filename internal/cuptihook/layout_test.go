@@ -30,6 +30,11 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 	probe.Equal("CUPTI_CB_DOMAIN_RESOURCE", domainResource)
 	probe.Equal("CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING", contextDestroyStarting)
 	probe.Equal("CUPTI_API_ENTER", siteEnter)
+	probe.Equal("CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize", synchronizeID)
+	probe.Line("#if CUDA_VERSION >= 13000")
+	probe.Equal("CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize_v2", synchronizeV2ID)
+	probe.Equal("offsetof(cuCtxSynchronize_v2_params, ctx)", 0)
+	probe.Line("#endif")
 
 	for id, e := range entries {
 		name := e.name

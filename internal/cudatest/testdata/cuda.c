@@ -178,7 +178,14 @@ int cuStreamDestroy_v2(stream *s) {
 }
 
 int cuStreamSynchronize(void) { LOCKED(if (capture_mode != 2) break_captures()); return status(); }
-int cuCtxSynchronize(void) { LOCKED(break_captures()); return status(); }
+
+int cuCtxSynchronize(void) {
+  call c;
+  enter(&c, 17, NULL, NULL);
+  LOCKED(break_captures());
+  return leave(&c, status());
+}
+
 int cuCtxGetLimit(size_t *limit) { *limit = 1024; return status(); }
 
 int cuMemAlloc_v2(void **p, size_t n) { *p = calloc(1, n); return status(); }
