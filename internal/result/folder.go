@@ -72,14 +72,15 @@ func Find(dir, job string) ([]Summary, error) {
 	return found, nil
 }
 
-// Hoist moves the files of a job up into dir, if it was one process without a rank.
+// Hoist moves the files of a job up into dir, if it was one process without a
+// rank, and that process wrote them all.
 func Hoist(dir, job string) error {
 	found, err := Find(dir, job)
 	if err != nil || len(found) != 1 || found[0].Rank != nil {
 		return err
 	}
 	from := filepath.Dir(found[0].Path)
-	if from == filepath.Clean(dir) {
+	if from == filepath.Clean(dir) || !isFile(filepath.Join(from, RowsFile)) {
 		return nil
 	}
 	for _, name := range fileNames {

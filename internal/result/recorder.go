@@ -40,6 +40,10 @@ type Options struct {
 	Job    string
 	// Run and Pass count from 1, and 0 means 1.
 	Run, Pass int
+	// Program names what is measured, if that is not this process.
+	Program string
+	// Missing is what the set is known to lack. It makes the results incomplete.
+	Missing error
 }
 
 // Recorder counts with a set and writes a result folder. Rows and slices stream
@@ -54,6 +58,12 @@ type Recorder struct {
 	// endSeries returns once the counter tracks are complete.
 	endSeries func() error
 	stopping  atomic.Bool
+
+	checkpoints struct {
+		sync.Mutex // covers these, and is held while one is written; it comes before mu
+		totals     []Number
+		written    []byte
+	}
 
 	mu      sync.Mutex // covers everything below
 	stopped bool
@@ -93,6 +103,11 @@ func newSummary(c columns) Summary {
 	return s
 }
 
+func (s *Summary) identify(o Options) {
+	s.Job, s.Run, s.Pass = cmp.Or(o.Job, s.Job), max(o.Run, 1), max(o.Pass, 1)
+	s.Program = cmp.Or(safetext.Clean(o.Program), s.Program)
+}
+
 // finish fills in what is known only at the end.
 func (s *Summary) finish(regions *counters.Regions, c columns, failure error) {
 	s.End = time.Now()
@@ -113,11 +128,10 @@ func Start(ctx context.Context, set *counters.EventSet, o Options) (*Recorder, e
 	if o.Interval < 0 {
 		return nil, fmt.Errorf("%w: the interval %v is negative", counters.ErrInvalidArgument, o.Interval)
 	}
-	r := &Recorder{set: set, events: set.Events(), kernels: map[kernelKey]*kernelSums{}, rowsOn: o.Kernels != nil}
+	r := &Recorder{set: set, events: set.Events(), kernels: map[kernelKey]*kernelSums{}, rowsOn: o.Kernels != nil, failure: o.Missing}
 	r.columns = newColumns(r.events)
 	r.summary = newSummary(r.columns)
-	s := &r.summary
-	s.Job, s.Run, s.Pass = cmp.Or(o.Job, s.Job), max(o.Run, 1), max(o.Pass, 1)
+	r.summary.identify(o)
 
 	if err := set.RecordKernels(r.kernelOptions(o.Kernels)); err != nil {
 		return nil, err
@@ -306,6 +320,8 @@ func (r *Recorder) Stop(ctx context.Context) ([]counters.Value, error) {
 	// A failure of the set is also the series', and is told once.
 	err = multi.Join(cmp.Or(err, r.endSeries()), r.regions.Close())
 
+	r.checkpoints.Lock() // none may land on top of the final summary
+	defer r.checkpoints.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.stopped = true
@@ -315,15 +331,24 @@ func (r *Recorder) Stop(ctx context.Context) ([]counters.Value, error) {
 	if values != nil {
 		s.Totals = r.columns.numbers(values)
 	}
-	s.Kernels = make([]Kernel, len(r.kernels))
-	for _, k := range r.kernels {
-		k.Values = r.columns.numbers(k.sums.Values())
-		s.Kernels[k.order] = k.Kernel
+	if err != nil && !anyCounted(s.Totals) {
+		s.Totals = r.checkpoints.totals // zeros would pass for a measurement
 	}
+	s.Kernels = r.kernelTotals()
 	if s.RowBytes = r.rows.written; r.rowsOn {
 		s.DroppedRows = r.set.DroppedKernels()
 	}
 	return values, multi.Join(err, r.write())
+}
+
+// kernelTotals needs the mutex.
+func (r *Recorder) kernelTotals() []Kernel {
+	kernels := make([]Kernel, len(r.kernels))
+	for _, k := range r.kernels {
+		k.Values = r.columns.numbers(k.sums.Values())
+		kernels[k.order] = k.Kernel
+	}
+	return kernels
 }
 
 func (r *Recorder) write() error {
