@@ -15,4 +15,8 @@ WAVECOUNT_HIDDEN bool wavecount_may_enter(void);
 // also knows children made without fork's handlers, so exit handlers use it.
 WAVECOUNT_HIDDEN bool wavecount_is_owner(void);
 
+// wavecount_restore_limits undoes Go's raising of the limit on open files, which
+// would break a host that uses select.
+WAVECOUNT_HIDDEN void wavecount_restore_limits(void);
+
 #endif

@@ -6,11 +6,13 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stddef.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static pid_t owner;
 static bool forked;
 static sigset_t host_mask;
+static struct rlimit host_files;
 
 // The signals for which Go installs a handler even as a library.
 static struct {
@@ -23,6 +25,8 @@ static struct {
 bool wavecount_may_enter(void) { return !forked; }
 
 bool wavecount_is_owner(void) { return !forked && getpid() == owner; }
+
+void wavecount_restore_limits(void) { setrlimit(RLIMIT_NOFILE, &host_files); }
 
 // A signal is a way into Go too, so the child gets the host's handlers back.
 static void in_forked_child(void) {
@@ -39,6 +43,7 @@ static void in_forked_child(void) {
 // always goes to one of the host's threads, as sigwait and signalfd require.
 __attribute__((constructor(101))) static void before_go(void) {
 	owner = getpid();
+	getrlimit(RLIMIT_NOFILE, &host_files);
 	for (size_t i = 0; i < TAKEN; i++)
 		sigaction(taken[i].number, NULL, &taken[i].host);
 	sigset_t all;
@@ -48,10 +53,11 @@ __attribute__((constructor(101))) static void before_go(void) {
 
 __attribute__((constructor)) static void after_go(void) {
 	for (size_t i = 0; i < TAKEN; i++) {
-		// Go wants SIGPIPE only to die of it, and the host's children would no
-		// longer inherit its being ignored.
-		if (taken[i].number == SIGPIPE)
-			sigaction(SIGPIPE, &taken[i].host, NULL);
+		// Go can do without these two: it wants SIGPIPE only to die of it, and
+		// without SIGURG it preempts at function calls. The faults it passes on
+		// to the host's handler, unless they are its own.
+		if (taken[i].number == SIGPIPE || taken[i].number == SIGURG)
+			sigaction(taken[i].number, &taken[i].host, NULL);
 		sigaction(taken[i].number, NULL, &taken[i].go);
 	}
 	pthread_atfork(NULL, NULL, in_forked_child);

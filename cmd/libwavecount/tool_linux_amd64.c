@@ -1,0 +1,72 @@
+//go:build cgo
+
+// The entry points by which CUDA and rocprofiler-sdk load a tool, and the exit
+// handler that saves its counts.
+#define _GNU_SOURCE
+#include "_cgo_export.h"
+#include "host.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <time.h>
+
+// Longer than Go's own deadlines, so that it matters only if Go cannot run, as
+// when a signal handler calls exit on a thread that was inside Go.
+enum { EXIT_SECONDS = 20 };
+
+// Whether there is a request, without which the library leaves the program alone.
+static bool wanted(void) { return wavecount_is_owner() && getenv("WAVECOUNT_STAT"); }
+
+// Go unblocks a few signals on a thread that calls it for the first time.
+#define KEEPING_MASK(call)                         \
+	do {                                           \
+		sigset_t mask;                             \
+		pthread_sigmask(SIG_SETMASK, NULL, &mask); \
+		call;                                      \
+		pthread_sigmask(SIG_SETMASK, &mask, NULL); \
+	} while (0)
+
+// CUDA calls this inside cuInit, if CUDA_INJECTION64_PATH names the library.
+WAVECOUNT_EXPORT int InitializeInjection(void) {
+	if (wanted())
+		KEEPING_MASK(wavecountCUDA(environ));
+	return 1;
+}
+
+// rocprofiler-sdk calls this as HIP starts, if ROCP_TOOL_LIBRARIES names the library.
+WAVECOUNT_EXPORT void *rocprofiler_configure(uint32_t version, const char *runtime, uint32_t priority, void *client) {
+	(void)version, (void)runtime, (void)priority, (void)client;
+	uintptr_t result = 0;
+	if (wanted())
+		KEEPING_MASK(result = wavecountROCm(environ));
+	return (void *)result;
+}
+
+static void *finish(void *unused) {
+	wavecountFinish();
+	return unused;
+}
+
+static void at_exit(void) {
+	static bool called;
+	if (!wavecount_is_owner() || __atomic_exchange_n(&called, true, __ATOMIC_SEQ_CST))
+		return;
+
+	sigset_t all, mask;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &mask);
+	pthread_t thread;
+	int failed = pthread_create(&thread, NULL, finish, NULL);
+	pthread_sigmask(SIG_SETMASK, &mask, NULL);
+	if (failed)
+		return; // the journal has no end, so the result says that it is incomplete
+
+	struct timespec deadline;
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += EXIT_SECONDS;
+	pthread_timedjoin_np(thread, NULL, &deadline);
+}
+
+WAVECOUNT_HIDDEN void wavecount_finish_at_exit(void) { atexit(at_exit); }

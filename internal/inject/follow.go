@@ -1,0 +1,73 @@
+package inject
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/wavecount/wavecount/internal/multi"
+)
+
+// Follower reads the journals of a folder while they grow.
+type Follower struct {
+	dir string
+	// offsets says how much of each journal has been handled, or is over.
+	offsets map[string]int64
+}
+
+// over is the offset of a journal that has ended or failed.
+const over = -1
+
+// Follow returns a Follower of the folder that a Request names.
+func Follow(dir string) *Follower { return &Follower{dir: dir, offsets: map[string]int64{}} }
+
+// Poll hands over the entries that are new, with a name that is the same for
+// all of one process. After an error, that journal is not read again.
+func (f *Follower) Poll(handle func(journal string, e Entry)) error {
+	files, err := os.ReadDir(f.dir)
+	errs := []error{err}
+	for _, file := range files {
+		if name := file.Name(); f.offsets[name] != over {
+			if err := f.read(name, handle); err != nil {
+				f.offsets[name] = over
+				errs = append(errs, fmt.Errorf("reading the journal %s: %w", name, err))
+			}
+		}
+	}
+	return multi.Join(errs...)
+}
+
+func (f *Follower) read(name string, handle func(string, Entry)) error {
+	file, err := os.Open(filepath.Join(f.dir, name))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	// The present size is the limit, or a busy writer could keep us here for ever.
+	lines := bufio.NewReader(io.NewSectionReader(file, f.offsets[name], info.Size()-f.offsets[name]))
+	for {
+		line, err := lines.ReadBytes('\n')
+		if errors.Is(err, io.EOF) {
+			return nil // half a line is still being written, or never will be
+		} else if err != nil {
+			return err
+		}
+		var e Entry
+		if err := json.Unmarshal(line, &e); err != nil {
+			return err
+		}
+		if handle(name, e); e.End {
+			f.offsets[name] = over
+			return nil
+		}
+		f.offsets[name] += int64(len(line))
+	}
+}

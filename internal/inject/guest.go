@@ -1,0 +1,181 @@
+//go:build linux && amd64
+
+package inject
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/guard"
+	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/rocsdk"
+)
+
+// Guest serves a Request inside the measured process. Its methods are called
+// from C, so none panics. A nil Guest does nothing.
+type Guest struct {
+	request Request
+	journal *journal
+	atExit  func()
+
+	mu       sync.Mutex // covers the rest
+	lib      *counters.Library
+	meter    *Meter
+	finished bool
+}
+
+// Enter reads the request in the host's environment. AtExit must arrange for
+// Finish to run before the exit handlers that exist so far.
+func Enter(env []string, atExit func()) (g *Guest) {
+	defer guard.Recover("entering the process", complain)
+	request, err := parseRequest(lookup(env, requestVariable))
+	if err != nil {
+		complain(err)
+		return nil
+	}
+	journal, err := newJournal(request.Journals)
+	if err != nil {
+		complain(fmt.Errorf("%w; on several nodes, run wavecount stat under the launcher and not around it", err))
+		return nil
+	}
+	adopt(env)
+
+	hello := &Process{PID: os.Getpid()}
+	if path, err := os.Executable(); err == nil {
+		hello.Program = filepath.Base(path)
+	}
+	if rank, _, ok := result.Rank(); ok {
+		hello.Rank = &rank
+	}
+	journal.add(Entry{Hello: hello})
+	atExit()
+	return &Guest{request: request, journal: journal, atExit: atExit}
+}
+
+// selfAssigned matches the variables that matter to us and that programs set
+// for themselves.
+var selfAssigned = regexp.MustCompile(`^(\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|RANK|WORLD_SIZE)$`)
+
+// adopt shows Go the values that those variables have now.
+func adopt(env []string) {
+	for _, entry := range env {
+		name, value, _ := strings.Cut(entry, "=")
+		if !selfAssigned.MatchString(name) {
+			continue
+		}
+		if known, set := os.LookupEnv(name); !set || known != value {
+			_ = os.Setenv(name, value) // it came from an environment, so it is valid
+		}
+	}
+}
+
+// AttachCUDA is called inside cuInit, and has counting begin at the first launch.
+func (g *Guest) AttachCUDA() {
+	if g == nil || g.request.Backend != cudaBackend {
+		return
+	}
+	g.try(func() error { return cuda.BeforeFirstLaunch(g.begin) })
+}
+
+// AttachROCm is called by rocprofiler-sdk, and has counting begin once HIP is
+// up. It returns what rocprofiler_configure must.
+func (g *Guest) AttachROCm() (result uintptr) {
+	if g == nil || g.request.Backend != rocmBackend {
+		return 0
+	}
+	g.try(func() (err error) {
+		result, err = rocsdk.Host(counters.Intercept, g.begin)
+		return err
+	})
+	return result
+}
+
+// try runs a step whose failure spoils the counts, and never the program.
+func (g *Guest) try(step func() error) {
+	if err := guard.Call("libwavecount", step); err != nil {
+		g.request.Refused(err, g.journal.add)
+	}
+}
+
+// begin runs on the program's thread, ahead of its first launch.
+func (g *Guest) begin() {
+	// The runtime and the profiler have added exit handlers by the end of this,
+	// and ours must run while they are still alive.
+	defer g.atExit()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.finished {
+		return
+	}
+	g.journal.add(Entry{Began: true})
+	g.try(func() (err error) {
+		// A context that cannot end keeps the vendor's calls on this thread.
+		ctx := context.Background()
+		g.lib, err = counters.Open(ctx,
+			counters.WithBackend(g.request.Backend), counters.WithMode(counters.Intercept), counters.WithKeepWarm(0),
+			// One range may stay open for as long as the program runs, and the exit
+			// has a deadline of its own. Every other failure reaches the result.
+			counters.WithWatchdog(0), counters.WithErrorHandler(func(error) {}))
+		if err == nil {
+			g.meter, err = Start(ctx, g.lib, g.request, g.journal.add)
+		}
+		return err
+	})
+	if g.meter != nil && g.request.Backend == cudaBackend {
+		g.catchUpAfter(minCatchUpPeriod)
+	}
+}
+
+// minCatchUpPeriod is the least time between the Reads of catchUpAfter.
+const minCatchUpPeriod = time.Second
+
+// catchUpAfter gives the meter something to save on NVIDIA, where counts arrive
+// only at a Read. It takes about a hundredth of the program's time at most.
+func (g *Guest) catchUpAfter(wait time.Duration) {
+	time.AfterFunc(wait, func() {
+		defer guard.Recover("waiting for an idle GPU", complain)
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if !g.finished {
+			_ = cuda.WhenIdle(g.catchUp) // without it, only a killed program loses more
+		}
+	})
+}
+
+func (g *Guest) catchUp() {
+	began := time.Now()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.finished {
+		g.meter.catchUp()
+		g.catchUpAfter(max(100*time.Since(began), minCatchUpPeriod))
+	}
+}
+
+// Finish waits for the kernels that still run, and writes the results.
+func (g *Guest) Finish() {
+	if g == nil {
+		return
+	}
+	defer guard.Recover("the exit handler", complain)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.finished = true
+	if g.meter != nil {
+		g.meter.Stop()
+	}
+	g.journal.add(Entry{End: true})
+	if g.lib != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = g.lib.Shutdown(ctx) // what cannot be released goes with the process
+	}
+}

@@ -1,0 +1,30 @@
+// Package injecttest builds libwavecount for tests.
+package injecttest
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/internal/testenv"
+)
+
+// Library returns the library that WAVECOUNT_LIB names, or builds one that
+// lasts as long as the test. Linking takes seconds, so subtests should share it.
+func Library(tb testing.TB) string {
+	tb.Helper()
+	if path := os.Getenv("WAVECOUNT_LIB"); path != "" {
+		return path
+	}
+	testenv.Tool(tb, "cc")
+	path := filepath.Join(tb.TempDir(), "libwavecount.so")
+	build := exec.CommandContext(tb.Context(), testenv.Tool(tb, "go"),
+		"build", "-buildmode=c-shared", "-buildvcs=false", "-ldflags=-w", "-o", path, "github.com/wavecount/wavecount/cmd/libwavecount")
+	build.Env = append(os.Environ(), "CGO_ENABLED=1")
+	out, err := build.CombinedOutput()
+	require.NoError(tb, err, "%s", out)
+	return path
+}
