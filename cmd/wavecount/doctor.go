@@ -1,9 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -33,11 +36,17 @@ func newDoctor(flags *cli.Flags) *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("finding this program, to run it as a child: %w", err)
 			}
-			report := doctor.Examine(cmd.Context(), doctor.Options{
+			// A child that was left behind could keep the GPU's counters.
+			ctx, restore := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer restore()
+			report := doctor.Examine(ctx, doctor.Options{
 				Backend: flags.Backend, Mode: flags.Mode, Timeout: timeout,
 				Child:    []string{self, cmd.Name(), "--child"},
 				Progress: func(text string) { cmd.PrintErrln(text) },
 			})
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
 			return flags.Conclude(cmd, report, report.Passed)
 		},
 	}

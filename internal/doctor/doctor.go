@@ -40,7 +40,8 @@ func (o Options) modes() []counters.Mode {
 }
 
 // Examine surveys the backends and runs the trials, one at a time because a GPU
-// has one set of counters. With no GPU at all, Auto tries emu.
+// has one set of counters. With no GPU at all, Auto tries emu. If ctx ends, the
+// child is killed and the report means nothing.
 func Examine(ctx context.Context, o Options) *Report {
 	r := &Report{Version: 1, Host: thisHost()}
 	names := []string{o.Backend}
@@ -66,7 +67,7 @@ func (o Options) examine(ctx context.Context, name string) Backend {
 	b := o.survey(ctx, name)
 	for i := range b.Devices {
 		d := &b.Devices[i]
-		if d.Reason != "" {
+		if d.Reason != "" || ctx.Err() != nil {
 			continue
 		}
 		for _, mode := range o.modes() {
