@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/emu"
-	"github.com/wavecount/wavecount/internal/capture"
 )
 
 // Emu returns the Queue of a stream of the software GPU.
@@ -25,7 +24,7 @@ func (emuQueue) Run(f func()) error {
 }
 
 func (q emuQueue) Record(reuse Event) (Event, error) {
-	if capture.Active() {
+	if q.stream.Capturing() {
 		return reuse, errCapturing
 	}
 	e, ok := reuse.(*emuEvent)

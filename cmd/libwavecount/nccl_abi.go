@@ -1,0 +1,116 @@
+//go:build linux && amd64
+
+package main
+
+// #include <stdlib.h>
+// #include "nccl_event.h"
+import "C"
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"unsafe"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/gpuevent"
+	"github.com/wavecount/wavecount/internal/guard"
+	"github.com/wavecount/wavecount/internal/hip"
+	"github.com/wavecount/wavecount/internal/ncclplugin"
+)
+
+// This compiles only if C and Go agree on the bit.
+var _ = [1]struct{}{}[ncclplugin.WantsStop-C.WAVECOUNT_WANTS_STOP]
+
+// pluginProcessors is one each for the poller, the writer, a launching thread
+// and the library's proxy thread. A rank that is bound to one core would get
+// one in all, and its calls would then wait for Go's scheduler.
+const pluginProcessors = 4
+
+var plugin = sync.OnceValue(func() *ncclplugin.Plugin {
+	if runtime.GOMAXPROCS(0) < pluginProcessors {
+		runtime.GOMAXPROCS(pluginProcessors)
+	}
+	return ncclplugin.New(ncclplugin.Host{
+		Getenv: hostGetenv, Stderr: os.Stderr,
+		GPU: func() (ncclplugin.GPU, error) { return gpuevent.InUse() },
+		WatchCaptures: func() (func() error, error) {
+			if hip.Loaded() {
+				return nil, driver.ErrUnsupported
+			}
+			return cuda.WatchCaptures()
+		},
+	})
+})
+
+// hostGetenv sees what the program has set since it started, as os.Getenv does not.
+func hostGetenv(name string) string {
+	text := C.CString(name)
+	defer C.free(unsafe.Pointer(text))
+	return C.GoString(C.getenv(text))
+}
+
+// borrow returns a C string without copying it.
+func borrow(text *C.char) string {
+	if text == nil {
+		return ""
+	}
+	length := 0
+	for *(*byte)(unsafe.Add(unsafe.Pointer(text), length)) != 0 {
+		length++
+	}
+	return unsafe.String((*byte)(unsafe.Pointer(text)), length)
+}
+
+func pluginPanicked(err error) {
+	// If it was making the plugin that panicked, asking for it panics again.
+	defer guard.Recover("the collectives plugin", func(error) { fmt.Fprintln(os.Stderr, "wavecount:", err) })
+	plugin().Report(err)
+}
+
+//export wavecountNCCLInit
+func wavecountNCCLInit(version C.int, id uint64, name *C.char, ranks, rank C.int) (handle uint64, mask uint32) {
+	defer guard.Recover("the collectives plugin's init", pluginPanicked)
+	communicator, events := plugin().Init(ncclplugin.Communicator{
+		Interface: int(version), ID: id, Name: C.GoString(name), Rank: int(rank), Ranks: int(ranks),
+	})
+	return uint64(communicator), uint32(events)
+}
+
+//export wavecountNCCLStart
+func wavecountNCCLStart(communicator uint64, e *C.wavecount_event) uint64 {
+	defer guard.Recover("the collectives plugin's startEvent", pluginPanicked)
+	return uint64(plugin().Start(ncclplugin.Handle(communicator), &ncclplugin.Event{
+		Type: ncclplugin.Type(e.kind), Parent: ncclplugin.Handle(e.parent), Group: ncclplugin.Handle(e.group),
+		Captured: bool(e.captured), Stream: uintptr(e.stream),
+		Func: borrow(e.function), Datatype: borrow(e.datatype), Algorithm: borrow(e.algorithm), Protocol: borrow(e.protocol),
+		Count: uint64(e.count), Sequence: uint64(e.sequence), Peer: int(e.peer), Channels: int(e.channels),
+		Channel: int(e.channel), Timer: uint64(e.timer), Bytes: uint64(e.bytes),
+	}))
+}
+
+//export wavecountNCCLStop
+func wavecountNCCLStop(handle uint64) {
+	defer guard.Recover("the collectives plugin's stopEvent", pluginPanicked)
+	plugin().Stop(ncclplugin.Handle(handle))
+}
+
+//export wavecountNCCLStopChannel
+func wavecountNCCLStopChannel(handle, timer uint64) {
+	defer guard.Recover("the collectives plugin's recordEventState", pluginPanicked)
+	plugin().StopChannel(ncclplugin.Handle(handle), timer)
+}
+
+//export wavecountNCCLFinalize
+func wavecountNCCLFinalize(communicator uint64) {
+	defer guard.Recover("the collectives plugin's finalize", pluginPanicked)
+	plugin().Finalize(ncclplugin.Handle(communicator))
+}
+
+//export wavecountNCCLExit
+func wavecountNCCLExit() {
+	defer guard.Recover("the collectives plugin's exit handler", pluginPanicked)
+	plugin().Close()
+}

@@ -1,0 +1,219 @@
+package collective
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// The others must spend this much longer in a call before a rank is named.
+const (
+	stragglerRatio  = 1.5
+	stragglerMargin = 20 * time.Microsecond
+)
+
+// Straggler is the rank that the others wait for.
+type Straggler struct {
+	Rank int    `json:"rank"`
+	Host string `json:"host"`
+	// Own is its mean time in a call, and Others the median of the other ranks' means.
+	Own    time.Duration `json:"own_mean_ns"`
+	Others time.Duration `json:"others_mean_ns"`
+}
+
+// findStraggler relies on all ranks leaving a collective together. The last to
+// arrive then spends the least time in it, and no clocks need to agree.
+func (c *Communicator) findStraggler() *Straggler {
+	var means []Straggler
+	for _, r := range c.inOrder() {
+		var (
+			sum   time.Duration
+			calls uint64
+		)
+		for _, o := range r.Operations {
+			if traitsOf(o.Name).meeting {
+				sum, calls = sum+o.Latency.Sum, calls+o.Latency.Count
+			}
+		}
+		if calls > 0 {
+			means = append(means, Straggler{Rank: r.Rank, Host: r.Host, Own: time.Duration(float64(sum) / float64(calls))})
+		}
+	}
+	if len(means) < 2 {
+		return nil
+	}
+	slices.SortStableFunc(means, func(a, b Straggler) int { return cmp.Compare(a.Own, b.Own) })
+	last, others := means[0], means[1:]
+	last.Others = others[(len(others)-1)/2].Own
+	if last.Others-last.Own < stragglerMargin || float64(last.Others) < stragglerRatio*float64(last.Own) {
+		return nil
+	}
+	return &last
+}
+
+// Cause is how the stuck ranks stand towards the call.
+type Cause string
+
+// The causes, from the most telling to the least.
+const (
+	NotEnqueued Cause = "not_enqueued"
+	NotStarted  Cause = "not_started"
+	NoRecord    Cause = "no_record"
+	// PeerWaitedFor is the other end of a send or a receive.
+	PeerWaitedFor Cause = "peer"
+	NotFinished   Cause = "not_finished"
+)
+
+// Stuck is the call at which a job stopped.
+type Stuck struct {
+	Operation string `json:"operation"`
+	Sequence  uint64 `json:"sequence"`
+	// Ranks are those that hold the others up.
+	Ranks []int `json:"ranks"`
+	Cause Cause `json:"cause"`
+	// Waiting ranks had waited for the call, the longest for Waited.
+	Waiting  []int         `json:"waiting_ranks"`
+	Waited   time.Duration `json:"waited_ns"`
+	TimedOut bool          `json:"timed_out"`
+}
+
+// findStuck looks at each call that some rank has waited long for, and returns
+// the one that explains the most. Counters that merely differ prove nothing,
+// since each record is from a moment of its own.
+func (c *Communicator) findStuck() *Stuck {
+	type call struct {
+		operation string
+		sequence  uint64
+		owner     int // each rank numbers its own sends and receives
+	}
+	var found []*Stuck
+	byCall := map[call]*Stuck{}
+	for _, r := range c.inOrder() {
+		w := r.Wait
+		if w == nil || w.Over && w.Peer != nil {
+			continue
+		}
+		key := call{w.Operation, w.Sequence, -1}
+		if w.Peer != nil {
+			key.owner = r.Rank
+		}
+		s := byCall[key]
+		if s == nil {
+			s = &Stuck{Operation: w.Operation, Sequence: w.Sequence}
+			if byCall[key] = s; c.blame(s, w) {
+				found = append(found, s)
+			}
+		}
+		s.Waiting, s.Waited, s.TimedOut = append(s.Waiting, r.Rank), max(s.Waited, w.Duration), s.TimedOut || w.TimedOut
+	}
+	if len(found) == 0 {
+		return nil
+	}
+	// A rank that is itself waiting is more likely a victim than the cause.
+	victims := func(s *Stuck) int {
+		if slices.ContainsFunc(s.Ranks, func(rank int) bool { r := c.records[rank]; return r == nil || r.Wait == nil || r.Wait.Over }) {
+			return 0
+		}
+		return 1
+	}
+	causes := []Cause{NotEnqueued, NotStarted, NoRecord, PeerWaitedFor, NotFinished}
+	return slices.MinFunc(found, func(a, b *Stuck) int {
+		return cmp.Or(victims(a)-victims(b), slices.Index(causes, a.Cause)-slices.Index(causes, b.Cause),
+			len(b.Waiting)-len(a.Waiting), cmp.Compare(a.Sequence, b.Sequence))
+	})
+}
+
+// blame fills in the ranks and the cause, or reports that the wait ended well.
+func (c *Communicator) blame(s *Stuck, w *Wait) bool {
+	if w.Peer != nil {
+		s.Ranks, s.Cause = []int{*w.Peer}, PeerWaitedFor
+		return true
+	}
+	behind := map[Cause][]int{}
+	for rank := range c.Ranks {
+		cause := NoRecord
+		if r := c.records[rank]; r != nil {
+			cause = r.standing(s.Operation, s.Sequence)
+		}
+		behind[cause] = append(behind[cause], rank)
+	}
+	causes := []Cause{NotEnqueued, NotStarted, NoRecord, NotFinished}
+	if w.Over {
+		// An abort ends the kernels that wait, so this is stuck still if a rank
+		// never came.
+		causes = causes[:1]
+	}
+	for _, cause := range causes {
+		if s.Ranks, s.Cause = behind[cause], cause; s.Ranks != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// standing is empty if the rank has finished the call, or does not say.
+func (r *Rank) standing(operation string, sequence uint64) Cause {
+	switch o := r.operation(operation); {
+	case o == nil:
+		return NotEnqueued
+	case o.Progress == nil:
+		return ""
+	case !o.Progress.Enqueued.has(sequence):
+		return NotEnqueued
+	case !o.Progress.Started.has(sequence):
+		return NotStarted
+	case !o.Progress.Finished.has(sequence):
+		return NotFinished
+	default:
+		return ""
+	}
+}
+
+func (s *Stuck) String() string {
+	var cause string
+	switch who := rankList(s.Ranks); s.Cause {
+	case NotEnqueued:
+		cause = who + " never enqueued it"
+	case NotStarted:
+		cause = who + " enqueued it, behind earlier work that has not finished"
+	case NoRecord:
+		cause = who + " left no record"
+	case PeerWaitedFor:
+		cause = "the other end is " + who
+	case NotFinished:
+		cause = "every rank started it, and " + who + " did not finish"
+	}
+	limit := "by the last record"
+	if s.TimedOut {
+		limit = "past the watchdog's timeout"
+	}
+	return fmt.Sprintf("stuck at %s sequence %d: %s; %s waited %v, %s",
+		s.Operation, s.Sequence, cause, rankList(s.Waiting), s.Waited.Round(100*time.Millisecond), limit)
+}
+
+func (s *Straggler) String() string {
+	return fmt.Sprintf("straggler: rank %d on %s arrives last; the others spend %s in a collective, and it spends %s",
+		s.Rank, s.Host, formatTime(s.Others), formatTime(s.Own))
+}
+
+// rankList writes ascending ranks as in "ranks 0-3, 7".
+func rankList(ranks []int) string {
+	if len(ranks) == 1 {
+		return "rank " + strconv.Itoa(ranks[0])
+	}
+	var runs []string
+	for i := 0; i < len(ranks); i++ {
+		run, first := strconv.Itoa(ranks[i]), i
+		for i+1 < len(ranks) && ranks[i+1] == ranks[i]+1 {
+			i++
+		}
+		if i > first {
+			run += "-" + strconv.Itoa(ranks[i])
+		}
+		runs = append(runs, run)
+	}
+	return "ranks " + strings.Join(runs, ", ")
+}

@@ -1,0 +1,51 @@
+package collective
+
+import (
+	"maps"
+	"math"
+	"math/bits"
+	"slices"
+	"time"
+)
+
+// precision is the number of leading bits that a bucket keeps. Its middle is
+// then within 1/64 of everything in it.
+const precision = 6
+
+// Histogram holds any number of durations in under 2,000 buckets.
+type Histogram struct {
+	Count uint64        `json:"count"`
+	Sum   time.Duration `json:"sum_ns"`
+	Min   time.Duration `json:"min_ns"`
+	Max   time.Duration `json:"max_ns"`
+	// Buckets counts the durations by their bucket's lowest.
+	Buckets map[time.Duration]uint64 `json:"buckets,omitempty"`
+}
+
+func bucketWidth(d time.Duration) time.Duration {
+	return 1 << max(bits.Len64(uint64(d))-precision, 0)
+}
+
+// Add counts a duration, which is not negative.
+func (h *Histogram) Add(d time.Duration) {
+	if h.Count == 0 {
+		h.Min, h.Buckets = d, map[time.Duration]uint64{}
+	}
+	h.Count++
+	h.Sum += d
+	h.Min, h.Max = min(h.Min, d), max(h.Max, d)
+	h.Buckets[d&^(bucketWidth(d)-1)]++
+}
+
+// Percentile returns the least duration that p percent do not exceed. The
+// histogram must not be empty.
+func (h *Histogram) Percentile(p float64) time.Duration {
+	wanted := uint64(math.Ceil(p * float64(h.Count) / 100))
+	var seen uint64
+	for _, lowest := range slices.Sorted(maps.Keys(h.Buckets)) {
+		if seen += h.Buckets[lowest]; seen >= wanted {
+			return max(h.Min, min(lowest+bucketWidth(lowest)/2, h.Max))
+		}
+	}
+	return h.Max
+}

@@ -1,0 +1,134 @@
+package collective
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// Report sets the ranks of each communicator side by side.
+type Report struct {
+	Version       int            `json:"version"`
+	Communicators []Communicator `json:"communicators"`
+	// Problems are those that the plugin met, in any process.
+	Problems     []string `json:"problems,omitempty"`
+	OmittedSpans uint64   `json:"omitted_spans,omitempty"`
+}
+
+// Communicator is what its ranks recorded.
+type Communicator struct {
+	ID    string `json:"id"`
+	Name  string `json:"name,omitempty"`
+	Ranks int    `json:"ranks"`
+	// Missing counts the ranks that left no record.
+	Missing int `json:"missing_ranks,omitempty"`
+	// Unended ranks are still running, or were killed.
+	Unended    []int      `json:"unended_ranks,omitempty"`
+	Operations []Table    `json:"operations"`
+	Straggler  *Straggler `json:"straggler,omitempty"`
+	Stuck      *Stuck     `json:"stuck,omitempty"`
+
+	records map[int]*Rank
+}
+
+// Table is one operation on every rank that called it.
+type Table struct {
+	Name string `json:"name"`
+	Rows []Row  `json:"ranks"`
+}
+
+// Row is one operation on one rank.
+type Row struct {
+	Rank     int       `json:"rank"`
+	Host     string    `json:"host"`
+	Calls    uint64    `json:"calls"`
+	Bytes    uint64    `json:"bytes"`
+	Unsized  uint64    `json:"unsized,omitempty"`
+	Captured uint64    `json:"captured,omitempty"`
+	Lost     uint64    `json:"lost,omitempty"`
+	Times    *Times    `json:"times,omitempty"`
+	Progress *Progress `json:"progress,omitempty"`
+}
+
+// Times describes the calls that were timed.
+type Times struct {
+	Calls     uint64        `json:"calls"`
+	Estimated bool          `json:"estimated"`
+	Mean      time.Duration `json:"mean_ns"`
+	P50       time.Duration `json:"p50_ns"`
+	P90       time.Duration `json:"p90_ns"`
+	P99       time.Duration `json:"p99_ns"`
+	Max       time.Duration `json:"max_ns"`
+	// The bandwidths are in bytes per second, and nil if they cannot be known.
+	Algorithm *float64 `json:"algorithm_bandwidth,omitempty"`
+	Bus       *float64 `json:"bus_bandwidth,omitempty"`
+}
+
+// NewReport takes records oldest first. A rank that comes up again under the
+// same hash belongs to a new communicator.
+func NewReport(ranks []Rank) *Report {
+	type identity struct {
+		hash  string
+		ranks int
+	}
+	report := &Report{Version: Version, Communicators: []Communicator{}}
+	lives := map[identity][]int{} // indexes of Communicators
+	for i := range ranks {
+		r := &ranks[i]
+		id := identity{r.Communicator, r.Ranks}
+		life := slices.IndexFunc(lives[id], func(c int) bool { return report.Communicators[c].records[r.Rank] == nil })
+		if life < 0 {
+			life, lives[id] = len(lives[id]), append(lives[id], len(report.Communicators))
+			report.Communicators = append(report.Communicators, Communicator{ID: r.Communicator, Name: r.Name, Ranks: r.Ranks, records: map[int]*Rank{}})
+		}
+		report.Communicators[lives[id][life]].records[r.Rank] = r
+		report.Problems = append(report.Problems, r.Problems...)
+		report.OmittedSpans += r.OmittedSpans
+	}
+	report.Problems = slices.Compact(slices.Sorted(slices.Values(report.Problems)))
+	for i := range report.Communicators {
+		report.Communicators[i].sumUp()
+	}
+	return report
+}
+
+// inOrder returns the records by rank.
+func (c *Communicator) inOrder() []*Rank {
+	return slices.SortedFunc(maps.Values(c.records), func(a, b *Rank) int { return a.Rank - b.Rank })
+}
+
+func (c *Communicator) sumUp() {
+	c.Missing, c.Operations = c.Ranks-len(c.records), []Table{}
+	rows := map[string][]Row{}
+	for _, r := range c.inOrder() {
+		if !r.Ended {
+			c.Unended = append(c.Unended, r.Rank)
+		}
+		for _, o := range r.Operations {
+			rows[o.Name] = append(rows[o.Name], Row{
+				Rank: r.Rank, Host: r.Host, Calls: o.Calls, Bytes: o.Bytes, Unsized: o.Unsized, Captured: o.Captured, Lost: o.Lost,
+				Times: timesOf(&o, c.Ranks), Progress: o.Progress,
+			})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(rows)) {
+		c.Operations = append(c.Operations, Table{Name: name, Rows: rows[name]})
+	}
+	c.Straggler, c.Stuck = c.findStraggler(), c.findStuck()
+}
+
+func timesOf(o *Operation, ranks int) *Times {
+	h := &o.Latency
+	if h.Count == 0 {
+		return nil
+	}
+	t := &Times{
+		Calls: h.Count, Estimated: o.Estimated, Mean: time.Duration(float64(h.Sum) / float64(h.Count)),
+		P50: h.Percentile(50), P90: h.Percentile(90), P99: h.Percentile(99), Max: h.Max,
+	}
+	if o.Busy > 0 && o.Unsized == 0 {
+		t.Algorithm = new(float64(o.TimedBytes) / o.Busy.Seconds())
+		t.Bus = new(*t.Algorithm * busFactor(o.Name, ranks))
+	}
+	return t
+}

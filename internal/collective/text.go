@@ -1,0 +1,131 @@
+package collective
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+)
+
+// WriteText lists at most top communicators and top ranks of each, or all if top
+// is 0. Those with a finding are never left out.
+func (r *Report) WriteText(w io.Writer, top int) error {
+	var b strings.Builder
+	hidden := 0
+	for i := range r.Communicators {
+		if c := &r.Communicators[i]; top == 0 || i < top || c.Stuck != nil || c.Straggler != nil {
+			c.writeText(&b, top)
+		} else {
+			hidden++
+		}
+	}
+	if hidden > 0 {
+		fmt.Fprintf(&b, "\n%d more communicators; --top 0 lists all\n", hidden)
+	}
+	if r.OmittedSpans > 0 {
+		fmt.Fprintf(&b, "\nThe trace lacks %d spans, which the figures above include.\n", r.OmittedSpans)
+	}
+	for _, problem := range r.Problems {
+		fmt.Fprintf(&b, "\nThe plugin reported: %s\n", problem)
+	}
+	_, err := io.WriteString(w, b.String())
+	return err
+}
+
+func (c *Communicator) writeText(b *strings.Builder, top int) {
+	fmt.Fprintf(b, "\nCommunicator %s of size %d\n", strings.TrimSpace(c.ID+" "+c.Name), c.Ranks)
+	if c.Stuck != nil {
+		fmt.Fprintf(b, "  %v\n", c.Stuck)
+	}
+	if c.Straggler != nil {
+		fmt.Fprintf(b, "  %v\n", c.Straggler)
+	}
+	if c.Missing > 0 {
+		fmt.Fprintf(b, "  no record from %d of the ranks\n", c.Missing)
+	}
+	if c.Unended != nil {
+		fmt.Fprintf(b, "  still running or killed: %s\n", rankList(c.Unended))
+	}
+	if len(c.Operations) == 0 {
+		b.WriteString("  no calls\n")
+		return
+	}
+	table := tabwriter.NewWriter(b, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintln(table, "operation\trank\tcalls\tbytes\tp50\tp90\tp99\tmax\talg GB/s\tbus GB/s\tenqueued\tstarted\tfinished\tlast seq\t")
+	hidden := 0
+	for _, o := range c.Operations {
+		for i, row := range o.Rows {
+			if top > 0 && i >= top && !c.names(row.Rank, top) {
+				hidden++
+				continue
+			}
+			fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\n", o.Name, row.Rank, row.Calls, row.Bytes, row.Times.cells(), row.Progress.cells(), row.remarks())
+		}
+	}
+	_ = table.Flush() // a strings.Builder does not fail
+	if hidden > 0 {
+		fmt.Fprintf(b, "  %d more rows; --top 0 lists all\n", hidden)
+	}
+}
+
+// names reports whether a rank is the straggler or among the first stuck ones.
+func (c *Communicator) names(rank, limit int) bool {
+	return c.Straggler != nil && c.Straggler.Rank == rank ||
+		c.Stuck != nil && slices.Contains(c.Stuck.Ranks[:min(limit, len(c.Stuck.Ranks))], rank)
+}
+
+func (t *Times) cells() string {
+	if t == nil {
+		return "-\t-\t-\t-\t-\t-"
+	}
+	var mark string
+	if t.Estimated {
+		mark = "~"
+	}
+	var cells []string
+	for _, d := range []time.Duration{t.P50, t.P90, t.P99, t.Max} {
+		cells = append(cells, mark+formatTime(d))
+	}
+	if t.Algorithm == nil {
+		return strings.Join(append(cells, "-", "-"), "\t")
+	}
+	for _, bandwidth := range []float64{*t.Algorithm, *t.Bus} {
+		cells = append(cells, mark+strconv.FormatFloat(bandwidth/1e9, 'f', 3, 64))
+	}
+	return strings.Join(cells, "\t")
+}
+
+func (p *Progress) cells() string {
+	if p == nil {
+		return "-\t-\t-\t-"
+	}
+	return fmt.Sprintf("%d\t%d\t%d\t%d", p.Enqueued.Count, p.Started.Count, p.Finished.Count, p.Enqueued.Last)
+}
+
+func (r Row) remarks() (text string) {
+	var unobserved uint64
+	if r.Progress != nil && r.Progress.Unobserved > r.Lost {
+		unobserved = r.Progress.Unobserved - r.Lost
+	}
+	for _, remark := range []struct {
+		count uint64
+		what  string
+	}{{r.Lost, "lost"}, {unobserved, "with no visible end"}, {r.Captured, "more captured"}, {r.Unsized, "of unknown size"}} {
+		if remark.count > 0 {
+			text += fmt.Sprintf("  (%d %s)", remark.count, remark.what)
+		}
+	}
+	return text
+}
+
+// formatTime keeps three digits.
+func formatTime(d time.Duration) string {
+	unit := time.Duration(1)
+	for d/unit >= 1000 {
+		unit *= 10
+	}
+	return strings.Replace(d.Round(unit).String(), "µ", "u", 1)
+}
