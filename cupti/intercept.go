@@ -46,8 +46,9 @@ type session struct {
 
 	layout    *driver.Layout
 	plan      *cuptimetric.Plan
-	capturing bool // some stream of the process is; CUPTI must not be called
-	over      bool // closed or faulted
+	capturing bool  // some stream of the process is; CUPTI must not be called
+	over      bool  // closed or faulted
+	refusal   error // why a launch could not arm; launches do not try again until Configure
 
 	// The device has one counter session, so only one context is armed.
 	ranges  *cuptiapi.Ranges // nil if none is
@@ -121,7 +122,7 @@ func (s *session) configure(ctx context.Context, layout *driver.Layout, primary 
 			return err
 		}
 	}
-	s.layout = layout
+	s.layout, s.refusal = layout, nil
 	// The flags have changed, and only the slow path reads them.
 	if s.gate != nil {
 		s.gate.Shut()

@@ -89,7 +89,8 @@ func inChild(t *testing.T, body func(*testing.T), env ...string) {
 	}
 	args := selfArgs(t)
 	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-	cmd.Env = append(append(os.Environ(), childVariable+"=1"), env...)
+	// The race detector would otherwise idle for a second as each child exits.
+	cmd.Env = append(append(os.Environ(), childVariable+"=1", "GORACE=atexit_sleep_ms=0"), env...)
 	out, err := cmd.CombinedOutput()
 	t.Logf("%s", out)
 	require.NoError(t, err)

@@ -118,10 +118,13 @@ func (s *session) switchTo(context uintptr) error {
 	if s.ranges != nil && s.context == context {
 		return nil
 	}
-	if err := s.finish(); err != nil {
-		return err
+	if s.refusal == nil {
+		s.refusal = s.finish()
 	}
-	return s.arm(context)
+	if s.refusal == nil {
+		s.refusal = s.arm(context)
+	}
+	return s.refusal
 }
 
 // The rest run inside onDevice.

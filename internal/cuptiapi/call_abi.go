@@ -104,7 +104,10 @@ func (l *Library) Version() (int, error) {
 	return int(version), err
 }
 
-type initializeParams struct{ header }
+type initializeParams struct {
+	_ structs.HostLayout
+	header
+}
 
 // Initialize readies the profiler, once. It needs cuInit but no context.
 // Nothing undoes it: after cuptiFinalize the profiler cannot start again.
@@ -120,6 +123,7 @@ func (l *Library) Initialize() error {
 }
 
 type chipNameParams struct {
+	_ structs.HostLayout
 	header
 	deviceIndex int
 	pChipName   *byte

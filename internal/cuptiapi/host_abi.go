@@ -3,6 +3,7 @@
 package cuptiapi
 
 import (
+	"structs"
 	"sync"
 
 	"github.com/wavecount/wavecount/internal/dl"
@@ -28,6 +29,7 @@ const (
 )
 
 type hostInitializeParams struct {
+	_ structs.HostLayout
 	header
 	profilerType              Profiler
 	pChipName                 *byte
@@ -36,11 +38,13 @@ type hostInitializeParams struct {
 }
 
 type hostDeinitializeParams struct {
+	_ structs.HostLayout
 	header
 	pHostObject uintptr
 }
 
 type baseMetricsParams struct {
+	_ structs.HostLayout
 	header
 	pHostObject   uintptr
 	metricType    MetricType
@@ -49,6 +53,7 @@ type baseMetricsParams struct {
 }
 
 type subMetricsParams struct {
+	_ structs.HostLayout
 	header
 	pHostObject     uintptr
 	metricType      MetricType
@@ -58,6 +63,7 @@ type subMetricsParams struct {
 }
 
 type propertiesParams struct {
+	_ structs.HostLayout
 	header
 	pHostObject  uintptr
 	pMetricName  *byte
@@ -68,6 +74,7 @@ type propertiesParams struct {
 }
 
 type addMetricsParams struct {
+	_ structs.HostLayout
 	header
 	pHostObject   uintptr
 	ppMetricNames **byte
@@ -75,12 +82,14 @@ type addMetricsParams struct {
 }
 
 type configSizeParams struct {
+	_ structs.HostLayout
 	header
 	pHostObject     uintptr
 	configImageSize int
 }
 
 type configImageParams struct {
+	_ structs.HostLayout
 	header
 	pHostObject     uintptr
 	configImageSize int
@@ -88,6 +97,7 @@ type configImageParams struct {
 }
 
 type passesParams struct {
+	_ structs.HostLayout
 	header
 	configImageSize int
 	pConfigImage    *byte
@@ -95,6 +105,7 @@ type passesParams struct {
 }
 
 type evaluateParams struct {
+	_ structs.HostLayout
 	header
 	pHostObject          uintptr
 	pCounterDataImage    *byte

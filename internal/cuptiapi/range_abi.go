@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"strconv"
+	"structs"
 )
 
 // RangeCapacity is how many ranges fit between Start and Stop. CUPTI drops any
@@ -19,6 +20,7 @@ const (
 )
 
 type rangeEnableParams struct {
+	_ structs.HostLayout
 	header
 	ctx                  uintptr
 	pRangeProfilerObject uintptr
@@ -26,11 +28,13 @@ type rangeEnableParams struct {
 
 // rangeParams serves Start, PopRange and Disable.
 type rangeParams struct {
+	_ structs.HostLayout
 	header
 	pRangeProfilerObject uintptr
 }
 
 type rangeDataSizeParams struct {
+	_ structs.HostLayout
 	header
 	pRangeProfilerObject uintptr
 	pMetricNames         **byte
@@ -41,6 +45,7 @@ type rangeDataSizeParams struct {
 }
 
 type rangeImageParams struct {
+	_ structs.HostLayout
 	header
 	pRangeProfilerObject uintptr
 	counterDataSize      int
@@ -48,6 +53,7 @@ type rangeImageParams struct {
 }
 
 type rangeConfigParams struct {
+	_ structs.HostLayout
 	header
 	pRangeProfilerObject uintptr
 	configSize           int
@@ -64,12 +70,14 @@ type rangeConfigParams struct {
 }
 
 type rangePushParams struct {
+	_ structs.HostLayout
 	header
 	pRangeProfilerObject uintptr
 	pRangeName           *byte
 }
 
 type rangeStopParams struct {
+	_ structs.HostLayout
 	header
 	pRangeProfilerObject uintptr
 	passIndex            int
@@ -78,12 +86,14 @@ type rangeStopParams struct {
 }
 
 type rangeDecodeParams struct {
+	_ structs.HostLayout
 	header
 	pRangeProfilerObject uintptr
 	numOfRangeDropped    int
 }
 
 type rangeInfoParams struct {
+	_ structs.HostLayout
 	header
 	pCounterDataImage    *byte
 	counterDataImageSize int

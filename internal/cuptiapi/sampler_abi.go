@@ -4,6 +4,7 @@ package cuptiapi
 
 import (
 	"cmp"
+	"structs"
 
 	"github.com/wavecount/wavecount/counters/driver"
 )
@@ -24,6 +25,7 @@ const (
 )
 
 type samplerEnableParams struct {
+	_ structs.HostLayout
 	header
 	deviceIndex       int
 	pPmSamplingObject uintptr
@@ -31,11 +33,13 @@ type samplerEnableParams struct {
 
 // samplerParams serves Start, Stop and Disable.
 type samplerParams struct {
+	_ structs.HostLayout
 	header
 	pPmSamplingObject uintptr
 }
 
 type samplerConfigParams struct {
+	_ structs.HostLayout
 	header
 	pPmSamplingObject  uintptr
 	configSize         int
@@ -47,6 +51,7 @@ type samplerConfigParams struct {
 }
 
 type samplerDataSizeParams struct {
+	_ structs.HostLayout
 	header
 	pPmSamplingObject uintptr
 	pMetricNames      **byte
@@ -56,6 +61,7 @@ type samplerDataSizeParams struct {
 }
 
 type samplerImageParams struct {
+	_ structs.HostLayout
 	header
 	pPmSamplingObject uintptr
 	counterDataSize   int
@@ -63,6 +69,7 @@ type samplerImageParams struct {
 }
 
 type samplerDecodeParams struct {
+	_ structs.HostLayout
 	header
 	pPmSamplingObject    uintptr
 	pCounterDataImage    *byte
@@ -72,6 +79,7 @@ type samplerDecodeParams struct {
 }
 
 type samplerInfoParams struct {
+	_ structs.HostLayout
 	header
 	pCounterDataImage    *byte
 	counterDataImageSize int
@@ -81,6 +89,7 @@ type samplerInfoParams struct {
 }
 
 type sampleInfoParams struct {
+	_ structs.HostLayout
 	header
 	pPmSamplingObject    uintptr
 	pCounterDataImage    *byte
