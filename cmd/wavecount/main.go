@@ -29,6 +29,7 @@ func newRoot() *cobra.Command {
 
 	// Measuring.
 	root.AddCommand(newServe(flags))
+	root.AddCommand(newStat(flags))
 
 	// Reading results.
 	root.AddCommand(newDiff(flags))

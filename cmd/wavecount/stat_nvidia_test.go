@@ -1,0 +1,128 @@
+//go:build linux && amd64
+
+package main
+
+import (
+	"encoding/csv"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/inject/injecttest"
+	"github.com/wavecount/wavecount/internal/testenv"
+)
+
+// exactMetrics are the same on every run of the same kernels.
+var exactMetrics = []string{"sm__warps_launched.sum", "sm__ctas_launched.sum", "smsp__inst_executed.sum"}
+
+// gpuTool finds a program that only a machine with an NVIDIA GPU has.
+func gpuTool(t *testing.T, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		testenv.NoHardware(t, "cuda", err)
+	}
+	return path
+}
+
+func TestStatOnNVIDIA(t *testing.T) {
+	if _, err := cuda.Init(); err != nil {
+		testenv.NoHardware(t, "cuda", err)
+	}
+	rig := statRig{"WAVECOUNT_LIB=" + injecttest.Library(t)}
+
+	t.Run("CUDA", func(t *testing.T) {
+		program := filepath.Join(t.TempDir(), "program")
+		built := finish(t, exec.CommandContext(t.Context(), gpuTool(t, "nvcc"), "-O2", "-arch=native", "-o", program, "testdata/stat/program.cu"))
+		require.Zero(t, built.code, built.stderr)
+		agreeWithNsight(t, rig, program, "20")
+
+		want := map[string]float64{"gpu:::waves:device=0": 22 * 2048}
+		waves := []string{"--mode", "intercept", "-e", "gpu:::waves:device=0", program, "20"}
+		reset := rig.json(t, 0, append(waves, "reset")...)
+		assert.Equal(t, want, reset.totals(), reset.notes())
+		assert.False(t, reset.Incomplete)
+
+		killed := rig.json(t, 128+int(syscall.SIGKILL), append(waves, "kill")...)
+		assert.Equal(t, want, killed.totals(), killed.notes())
+		assert.True(t, killed.Incomplete)
+
+		// The outer stat holds the counters, and sees the program that the inner cannot.
+		inner := rig.command(t, waves...).Args
+		outer := rig.json(t, 0, append([]string{"--mode", "sampling", "-e", "gpu:::waves:device=0"}, inner...)...)
+		assert.GreaterOrEqual(t, outer.totals()["gpu:::waves:device=0"], want["gpu:::waves:device=0"])
+		assert.Contains(t, outer.stdout, "checksum")
+		assert.Contains(t, outer.stdout, "<not counted>")
+		assert.Contains(t, outer.stderr, "counters are in use")
+		t.Log(outer.totals(), outer.stdout, outer.stderr)
+	})
+	t.Run("PyTorch", func(t *testing.T) {
+		agreeWithNsight(t, rig, gpuTool(t, "python3"), "testdata/stat/program.py", "10")
+	})
+}
+
+// agreeWithNsight runs a program plainly, under stat in both ways, and under ncu.
+func agreeWithNsight(t *testing.T, rig statRig, program ...string) {
+	t.Helper()
+	plain := finish(t, exec.CommandContext(t.Context(), program[0], program[1:]...))
+	if strings.Contains(plain.stderr, "No module named 'torch'") {
+		testenv.NoHardware(t, "cuda", os.ErrNotExist)
+	}
+	require.Zero(t, plain.code, plain.stderr)
+
+	args := append([]string{"--mode", "intercept", "-e", strings.Join(exactMetrics, ",")}, program...)
+	whole, rows := rig.json(t, 0, args...), rig.json(t, 0, append([]string{"--kernels"}, args...)...)
+	for _, r := range []statResult{whole, rows} {
+		assert.Equal(t, plain.stdout, r.stdout, "the program's result")
+		assert.False(t, r.Incomplete, "%s\n%s", r.notes(), r.stderr)
+		assert.Equal(t, 1, r.Processes)
+	}
+	assert.Equal(t, whole.totals(), rows.totals())
+
+	ours := map[string]float64{}
+	for _, k := range rows.Kernels {
+		t.Logf("%4.0f x %.60s: %.0f warps", *k.Launches.Value, k.Name, *k.Values[exactMetrics[0]].Value)
+		if strings.HasPrefix(k.Name, "cuMem") {
+			continue // Nsight Compute does not show the driver's own kernels
+		}
+		for _, metric := range exactMetrics {
+			ours[metric] += *k.Values[metric].Value
+		}
+	}
+	theirs := nsightTotals(t, program)
+	t.Logf("totals %v\nkernels %v\nNsight Compute %v", whole.totals(), ours, theirs)
+	assert.Equal(t, theirs, ours)
+}
+
+func nsightTotals(t *testing.T, program []string) map[string]float64 {
+	t.Helper()
+	log := filepath.Join(t.TempDir(), "ncu.csv")
+	got := finish(t, exec.CommandContext(t.Context(), gpuTool(t, "ncu"), append([]string{
+		"--csv", "--print-units", "base", "--log-file", log, "--clock-control", "none", "--cache-control", "none",
+		"--metrics", strings.Join(exactMetrics, ","),
+	}, program...)...))
+	text, err := os.ReadFile(log)
+	require.NoError(t, err, got.stderr)
+	require.Zero(t, got.code, "%s%s", got.stderr, text)
+
+	totals := map[string]float64{}
+	for line := range strings.Lines(string(text)) {
+		fields, _ := csv.NewReader(strings.NewReader(line)).Read() // the rest are messages
+		if i := slices.IndexFunc(fields, func(f string) bool { return slices.Contains(exactMetrics, f) }); i >= 0 {
+			value, err := strconv.ParseFloat(strings.ReplaceAll(fields[i+2], ",", ""), 64)
+			require.NoError(t, err, line)
+			totals[fields[i]] += value
+		}
+	}
+	require.Len(t, totals, len(exactMetrics), "%s", text)
+	return totals
+}

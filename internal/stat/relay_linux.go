@@ -1,0 +1,125 @@
+package stat
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"sync/atomic"
+	"syscall"
+)
+
+var (
+	// stopSignals end a series of runs, even if the command survives them.
+	stopSignals = []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM}
+	// otherSignals are those by which schedulers warn a job.
+	otherSignals = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM}
+)
+
+// relay passes the signals that are sent to wavecount on to the command.
+type relay struct {
+	signals chan os.Signal
+	pipe    chan os.Signal
+	witness *witness
+	stop    atomic.Int32 // the first of stopSignals to have come
+}
+
+func newRelay() *relay {
+	r := &relay{signals: make(chan os.Signal, 16), pipe: make(chan os.Signal, 1)}
+	for _, s := range slices.Concat(stopSignals, otherSignals) {
+		if !signal.Ignored(s) { // under nohup, the command must inherit that
+			signal.Notify(r.signals, s)
+		}
+	}
+	// A reader that goes away is then an error, and does not orphan the command.
+	signal.Notify(r.pipe, syscall.SIGPIPE)
+	r.witness = newWitness()
+	return r
+}
+
+func (r *relay) close() {
+	r.witness.dismiss()
+	signal.Stop(r.signals)
+	signal.Stop(r.pipe)
+}
+
+// to relays signals to a process until stop.
+func (r *relay) to(process *os.Process) (stop func()) {
+	quit, done := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(done)
+		for {
+			select {
+			case s := <-r.signals:
+				// A terminal or a launcher signals the whole group. A second
+				// copy would tell many programs to skip their clean-up.
+				group, err := syscall.Getpgid(process.Pid)
+				if !r.note(s) || err != nil || group != syscall.Getpgrp() {
+					_ = process.Signal(s) // it fails only if the process has ended
+				}
+			case <-quit:
+				return
+			}
+		}
+	}()
+	return func() {
+		close(quit)
+		<-done
+	}
+}
+
+// note records a signal, and reports whether the whole process group got it.
+func (r *relay) note(s os.Signal) (groupWide bool) {
+	if number, ok := s.(syscall.Signal); ok && slices.Contains(stopSignals, s) {
+		r.stop.CompareAndSwap(0, int32(number))
+	}
+	old := r.witness
+	r.witness = newWitness()
+	return old.dismiss()
+}
+
+// stopped returns the signal that asked for an end, or 0. No command is running.
+func (r *relay) stopped() syscall.Signal {
+	for len(r.signals) > 0 {
+		r.note(<-r.signals)
+	}
+	return syscall.Signal(r.stop.Load())
+}
+
+// witness is an idle process in our process group. Go does not say who sent a
+// signal, but one that reached the witness too was sent to the group. Without
+// a shell it is nil, and every signal is passed on.
+type witness struct {
+	cmd   *exec.Cmd
+	input io.Closer
+}
+
+func newWitness() *witness {
+	// SIGQUIT is trapped so that it leaves no core file.
+	cmd := exec.Command("/bin/sh", "-c", `trap "exit 1" QUIT; echo; read -r line; exit 0`)
+	cmd.Env = []string{}
+	input, err := cmd.StdinPipe()
+	if err != nil {
+		return nil
+	}
+	ready, err := cmd.StdoutPipe()
+	if err != nil {
+		_ = input.Close() // nothing was written
+		return nil
+	}
+	if cmd.Start() != nil {
+		return nil
+	}
+	_, _ = ready.Read(make([]byte, 1)) // if it has died already, dismiss says so
+	return &witness{cmd, input}
+}
+
+// dismiss ends the witness, and reports whether a signal had reached it.
+func (w *witness) dismiss() bool {
+	if w == nil {
+		return false
+	}
+	_ = w.input.Close() // nothing was written
+	return w.cmd.Wait() != nil
+}
