@@ -183,6 +183,18 @@ func TestEpochsDivideAtTheirCut(t *testing.T) {
 	})
 }
 
+func TestResetLosesNoRow(t *testing.T) {
+	r := newRig(t, counters.Intercept)
+	r.fate(emu.DeliverOnFlush)
+	set, rows := r.set(), 0
+	require.NoError(t, set.RecordKernels(&counters.KernelOptions{Handle: func(counters.Kernel) { rows++ }}))
+	require.NoError(t, set.Start(r.ctx))
+	r.run(add, add)
+	require.NoError(t, set.Reset(r.ctx))
+	r.gives(0)(set.Stop(r.ctx))
+	assert.Equal(t, 2, rows)
+}
+
 func TestEightLaunchersBesideAReader(t *testing.T) {
 	inBothModes(t, func(t *testing.T, mode counters.Mode) {
 		r := newRig(t, mode)
@@ -256,7 +268,11 @@ func TestSamplingFollowsWraparound(t *testing.T) {
 			r.run(add)
 			<-r.within(50 * time.Millisecond).Done()
 		}
-		r.gives(21 * addWaves)(set.Stop(r.ctx))
+		r.reads(set, 21*addWaves)
+
+		r.run(emu.Kernel{Items: 5 << 20})
+		_, err := set.Read(r.ctx)
+		require.ErrorIs(t, err, counters.ErrLost, "a whole lap between two samples")
 	})
 }
 

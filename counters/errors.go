@@ -30,6 +30,7 @@ var (
 	ErrTooLate = driver.ErrTooLate
 	// ErrCaptureActive means that the call would have broken an open graph
 	// capture. Nothing has changed, and the call works once the capture ends.
+	// Only Stop goes ahead regardless, with the values that it has.
 	ErrCaptureActive = driver.ErrCaptureActive
 
 	// ErrLost means that counts are missing. It lasts until the next Start.
@@ -54,8 +55,8 @@ var (
 )
 
 // PendingError says which dispatches were still outstanding when a call in
-// intercept mode gave up. It wraps the context's error. Nothing is lost: a
-// later call waits for them again.
+// intercept mode gave up. It wraps the context's error. Unless that call
+// was Stop, nothing is lost: a later call waits for them again.
 type PendingError = tally.PendingError
 
 // PendingDispatch is one of the dispatches of a PendingError.

@@ -15,7 +15,10 @@ import (
 	"github.com/wavecount/wavecount/internal/worker"
 )
 
-const defaultKernelBuffer = 4096
+const (
+	defaultKernelBuffer = 4096
+	maxKernelBuffer     = 1 << 22 // over a gigabyte, which Start allocates
+)
 
 // Kernel is the row of one launch.
 type Kernel struct {
@@ -64,8 +67,8 @@ type Iterations struct {
 // KernelOptions says which launches get a row, and where rows go.
 type KernelOptions struct {
 	// Handle receives the rows, one at a time and on a goroutine of its own, in
-	// the order in which they complete. Stop waits for it, so it must not stop
-	// or close the set.
+	// the order in which they complete. Stop waits for it, so it must not be the
+	// one to stop or close the set.
 	Handle func(Kernel)
 	// A launch gets a row if its name matches Include, does not match Exclude,
 	// and its iteration is in one of the ranges. Nil restricts nothing. The
@@ -103,8 +106,8 @@ func (o *KernelOptions) check(mode Mode) error {
 		return &driver.Error{Kind: ErrUnsupported, Detail: "sampling mode does not see kernels", Remedy: "open the library with WithMode(Intercept)"}
 	case o.Handle == nil:
 		return invalid("KernelOptions.Handle is nil", "")
-	case o.Buffer < 0:
-		return invalid("KernelOptions.Buffer is negative", "")
+	case o.Buffer < 0 || o.Buffer > maxKernelBuffer:
+		return invalid(fmt.Sprintf("KernelOptions.Buffer is %d", o.Buffer), fmt.Sprintf("use 0 to %d", maxKernelBuffer))
 	}
 	for _, r := range o.Iterations {
 		if r.First == 0 || r.Last != 0 && r.Last < r.First {
@@ -131,6 +134,7 @@ type rowQueue struct {
 	workers   *worker.Group
 	queue     chan Kernel
 	drained   chan struct{}
+	waiting   atomic.Int64 // rows that are queued or being handled
 	dropped   atomic.Uint64
 	abandoned atomic.Bool
 	panicked  sync.Once
@@ -163,6 +167,7 @@ func newRowQueue(l *Library, options *KernelOptions) *rowQueue {
 			if !q.abandoned.Load() {
 				q.handle(k)
 			}
+			q.waiting.Add(-1)
 		}
 	})
 	return q
@@ -185,9 +190,11 @@ func (q *rowQueue) close(ctx context.Context) (err error) {
 	select {
 	case <-q.drained:
 	case <-ctx.Done():
-		q.dropped.Add(uint64(len(q.queue)))
-		q.abandoned.Store(true)
-		err = fmt.Errorf("waiting for the kernel handler: %w", worker.Why(ctx))
+		if q.waiting.Load() > 0 {
+			q.dropped.Add(uint64(len(q.queue)))
+			q.abandoned.Store(true)
+			err = fmt.Errorf("waiting for the kernel handler: %w", worker.Why(ctx))
+		}
 	}
 	if n := q.dropped.Load(); n > 0 {
 		q.workers.Report(fmt.Errorf("%d per-kernel rows were dropped; make the handler faster or KernelOptions.Buffer larger", n))
@@ -232,6 +239,7 @@ func (r deviceRows) Add(row tally.Row) {
 	if row.Launch.Kernel != nil {
 		kernel = *row.Launch.Kernel
 	}
+	r.waiting.Add(1)
 	select {
 	case r.queue <- Kernel{
 		Name: kernel.Name, Graph: row.Launch.Graph, Iteration: row.Iteration,
@@ -245,6 +253,7 @@ func (r deviceRows) Add(row tally.Row) {
 		Sums: Sums{r.plan, row.Record.Values},
 	}:
 	default:
+		r.waiting.Add(-1)
 		r.dropped.Add(1)
 	}
 }

@@ -67,7 +67,12 @@ func Open(ctx context.Context, options ...Option) (*Library, error) {
 			continue
 		}
 		b.err = fmt.Errorf("%s: %w", b.name, b.err)
-		if c.required || ctx.Err() != nil {
+		if ctx.Err() != nil {
+			// Closing would wait for the very call that has run out of time.
+			go l.closeUnattended()
+			return nil, b.err
+		}
+		if c.required {
 			return nil, multi.Join(b.err, l.Close())
 		}
 		if b.isGPU() && !errors.Is(b.err, ErrNoDevice) {
@@ -78,6 +83,12 @@ func Open(ctx context.Context, options ...Option) (*Library, error) {
 		return nil, multi.Join(append(broken, l.Close())...)
 	}
 	return l, nil
+}
+
+func (l *Library) closeUnattended() {
+	if err := l.Close(); err != nil {
+		l.workers.Report(err)
+	}
 }
 
 func (l *Library) connect(ctx context.Context, d driver.Driver) (driver.Conn, error) {
@@ -141,8 +152,12 @@ func (l *Library) Close() error {
 // joins every worker. If ctx ends first, it takes at most one more second to
 // let go of what it can, and the error says what it had to abandon.
 //
-// It may be called again, and then only waits for the first call to end.
+// It may be called again, and then only waits for the first call to end. On the
+// nil Library of a failed Open it does nothing.
 func (l *Library) Shutdown(ctx context.Context) error {
+	if l == nil {
+		return nil
+	}
 	l.mu.Lock()
 	again := l.closed.Swap(true)
 	runs := slices.Collect(maps.Keys(l.active))

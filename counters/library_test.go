@@ -95,8 +95,11 @@ func TestOpenGivesUpOnADriverThatHangs(t *testing.T) {
 		r := &rig{t: t, ctx: t.Context()}
 		script := &scripted{Device: emu.New()}
 		r.stick(script, "open")
-		_, err := counters.Open(r.within(time.Second), counters.WithDriver(script))
+		begin := time.Now()
+		lib, err := counters.Open(r.within(time.Second), counters.WithDriver(script))
 		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, time.Second, time.Since(begin))
+		assert.NoError(t, lib.Close())
 	})
 }
 
@@ -219,6 +222,49 @@ func TestStopInACaptureReleasesWhenItEnds(t *testing.T) {
 		synctest.Wait()
 		newRigOn(t, r.gpu, counters.WithDriver(r.gpu)).start()
 		assert.Empty(t, r.reports)
+	})
+}
+
+func TestCloseInACaptureReleasesWhenItEnds(t *testing.T) {
+	inBothModes(t, func(t *testing.T, mode counters.Mode) {
+		synctest.Test(t, func(t *testing.T) {
+			script := new(scripted)
+			r := newScriptedRig(t, mode, script)
+			r.start()
+			stream := r.gpu.NewStream()
+			require.NoError(t, stream.BeginCapture())
+			script.fail("release", counters.ErrCaptureActive)
+			require.ErrorIs(t, r.Close(), counters.ErrCaptureActive)
+			r.pass(time.Hour)
+
+			refused := script.count("release")
+			script.on("release", nil)
+			_, err := stream.EndCapture()
+			require.NoError(t, err)
+			synctest.Wait()
+			assert.Equal(t, refused+1, script.count("release"))
+		})
+	})
+}
+
+func TestHandlersMayCallTheSetWhileStopWaitsForThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gpu := emu.New()
+		var set *counters.EventSet
+		lib, err := counters.Open(t.Context(), counters.WithDriver(gpu), counters.WithMode(counters.Intercept),
+			counters.WithErrorHandler(func(error) { assert.NoError(t, set.Close()) }))
+		require.NoError(t, err)
+		defer lib.Close()
+		r := &rig{Library: lib, t: t, ctx: t.Context(), gpu: gpu}
+		set = r.set()
+		require.NoError(t, set.RecordKernels(&counters.KernelOptions{Buffer: 1, Handle: func(counters.Kernel) {
+			<-time.After(time.Second)
+			assert.NoError(t, set.Reset(r.ctx))
+		}}))
+		require.NoError(t, set.Start(r.ctx))
+		r.run(oneWave, oneWave, oneWave)
+		r.gives(3)(set.Stop(r.ctx))
+		assert.Equal(t, counters.Closed, set.State(), "the handler heard of the dropped row")
 	})
 }
 

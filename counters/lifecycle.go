@@ -87,6 +87,9 @@ func (s *EventSet) unpin() {
 // set stopped. If it cannot complete them, it returns the last good values with
 // the error: those counted until the failure, or until ctx ended.
 //
+// Start, Reset, Accum and Stop take turns, and each takes its cut when its turn
+// comes. If Stop's time runs out first, it ends the calls ahead of it.
+//
 // Counters that cannot be released yet, because a graph capture is open or a
 // kernel still runs, are released as soon as that is safe.
 func (s *EventSet) Stop(ctx context.Context) ([]Value, error) {
@@ -104,6 +107,15 @@ func (s *EventSet) Stop(ctx context.Context) ([]Value, error) {
 }
 
 func (s *EventSet) stop(ctx context.Context) (Sums, error) {
+	r, err := s.endRun(ctx)
+	if r == nil {
+		return Sums{}, err
+	}
+	// The handlers run with the turn given back, because they may call the set.
+	return Sums{r.plan, r.result.sums}, multi.Join(err, r.rows.close(ctx))
+}
+
+func (s *EventSet) endRun(ctx context.Context) (*run, error) {
 	ctx, release := s.seizeTurn(ctx)
 	defer release()
 
@@ -112,7 +124,7 @@ func (s *EventSet) stop(ctx context.Context) (Sums, error) {
 	r := s.run
 	s.mu.Unlock()
 	if r == nil {
-		return Sums{}, ErrNotRunning
+		return nil, ErrNotRunning
 	}
 
 	result := reading{make([]uint64, r.plan.width), r.barrier(ctx, tally.Stop)}
@@ -125,7 +137,7 @@ func (s *EventSet) stop(ctx context.Context) (Sums, error) {
 
 	err := r.close(ctx, !s.library.closed.Load())
 	s.library.forget(r)
-	return Sums{r.plan, result.sums}, multi.Join(result.err, err)
+	return r, multi.Join(result.err, err)
 }
 
 // halt stops the set if it is running.

@@ -76,8 +76,9 @@ func WithLostAfter(d time.Duration) Option { return func(c *config) { c.lostAfte
 
 // WithErrorHandler receives the failures that arise outside any call: the
 // watchdog's findings, dropped rows, and a release that failed in the
-// background. It may be called from any goroutine. By default they are logged
-// through log/slog.
+// background. It may be called from any goroutine, also one that Close waits
+// for, so it should close the library only from a goroutine of its own. By
+// default the failures are logged through log/slog.
 func WithErrorHandler(handle func(error)) Option { return func(c *config) { c.onError = handle } }
 
 func newConfig(options []Option) (*config, error) {

@@ -105,18 +105,25 @@ func checkedPlan(events []*event) (*plan, error) {
 	p := newPlan(events)
 	for _, part := range p.parts {
 		err := part.device.check(part.counters)
-		if errors.Is(err, ErrConflict) && len(events) <= splitLimit {
-			if passes, unsplittable := split(events); unsplittable != nil {
-				err = unsplittable
-			} else {
-				err = &driver.Error{Cause: err, Remedy: "count them in separate passes: " + describePasses(passes)}
-			}
+		if errors.Is(err, ErrConflict) {
+			err = withSplit(err, events)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
 	return p, nil
+}
+
+func withSplit(conflict error, events []*event) error {
+	if len(events) > splitLimit {
+		return &driver.Error{Cause: conflict, Remedy: "Library.Passes or `wavecount check` splits them into passes"}
+	}
+	passes, err := split(events)
+	if err != nil {
+		return err
+	}
+	return &driver.Error{Cause: conflict, Remedy: "count them in separate passes: " + describePasses(passes)}
 }
 
 func (d *device) check(counters []driver.Counter) error {

@@ -40,7 +40,7 @@ func (r *run) open(ctx context.Context) error {
 			return err
 		})
 		if err != nil {
-			return multi.Join(err, r.close(ctx, false))
+			return multi.Join(err, r.close(ctx, false), r.rows.close(ctx))
 		}
 	}
 	return nil
@@ -108,11 +108,10 @@ func (r *run) gather(sums []uint64) error {
 
 // close gives up the accounts. If warm, the counters may stay claimed a while.
 func (r *run) close(ctx context.Context, warm bool) error {
-	err := multi.Each(len(r.accounts), func(i int) error {
+	return multi.Each(len(r.accounts), func(i int) error {
 		if r.accounts[i] == nil {
 			return nil
 		}
 		return r.accounts[i].Close(ctx, warm)
 	})
-	return multi.Join(err, r.rows.close(ctx))
 }

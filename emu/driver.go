@@ -164,6 +164,7 @@ func (c counting) Sample(_ context.Context, counters []driver.Counter) (driver.S
 	}
 	s := &sampler{counting: c, columns: columns}
 	_ = s.latch() // a fault shows at the first Poll
+	s.polled = s.sample
 	return s, nil
 }
 
@@ -175,6 +176,7 @@ type sampler struct {
 	clock   driver.Timestamp
 	sample  counts
 	stamp   driver.Timestamp
+	polled  counts // the sample that the last poll returned, at full width
 }
 
 func (s *sampler) Now() (driver.Timestamp, error) {
@@ -193,7 +195,14 @@ func (s *sampler) Poll(_ context.Context, dst []uint64) (driver.Timestamp, error
 	unused := 64 - s.device.machine.bits
 	for i, column := range s.columns {
 		dst[i] = s.sample[column] << unused >> unused
+		if gain := s.sample[column] - s.polled[column]; gain<<unused>>unused != gain {
+			return 0, &driver.Error{
+				Kind: driver.ErrLost, Detail: fmt.Sprintf("%s went all the way round between two samples", hardware[column].name),
+				Remedy: "use wider counters",
+			}
+		}
 	}
+	s.polled = s.sample
 	stamp := s.stamp
 	return stamp, s.latch()
 }

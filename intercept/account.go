@@ -168,7 +168,7 @@ func (a *account) Cut(why tally.Purpose) tally.Cut {
 		a.split = cut
 	case tally.Reset:
 		a.split = cut
-		if !l.ranges {
+		if !l.ranges && a.rows == nil {
 			return 0 // nothing is wanted from the old epoch, and nothing can still join it
 		}
 	case tally.Stop:

@@ -165,7 +165,8 @@ func (l *Ledger) ask(ctx context.Context, w *waiter, what string, call func(cont
 		if err == nil || errors.Is(err, driver.ErrCaptureActive) {
 			return err
 		}
-		if errors.Is(err, driver.ErrDeviceFault) {
+		// Launches might go on joining a range that was given up but not closed.
+		if l.ranges || errors.Is(err, driver.ErrDeviceFault) {
 			sink{l}.Fail(err)
 			return nil
 		}

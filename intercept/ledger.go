@@ -63,14 +63,7 @@ func (l *Ledger) Open(ctx context.Context, counters []driver.Counter, thread dri
 	a := newAccount(l, counters, thread, rows)
 	err := l.hold.Join(ctx, func(ctx context.Context) error { return l.admit(ctx, a) })
 	if err == nil {
-		l.mu.Lock()
-		a.from = l.tickets.newest
-		err = a.err
-		l.mu.Unlock()
-	}
-	if err == nil && l.ranges {
-		// Launches must stop joining a range from before the account's epoch.
-		err = l.barrier(ctx, nil, a.from)
+		err = l.begin(ctx, a)
 	}
 	if err != nil {
 		l.remove(a)
@@ -78,6 +71,21 @@ func (l *Ledger) Open(ctx context.Context, counters []driver.Counter, thread dri
 		return nil, fmt.Errorf("%s: %w", l.hold.Name, err)
 	}
 	return a, nil
+}
+
+// begin opens the account's first epoch.
+func (l *Ledger) begin(ctx context.Context, a *account) error {
+	l.mu.Lock()
+	cut := l.tickets.newest
+	a.from = cut
+	l.mu.Unlock()
+	if l.ranges {
+		// Launches must stop joining a range from before the epoch.
+		if err := l.barrier(ctx, nil, cut); err != nil {
+			return err
+		}
+	}
+	return a.Sums(nil)
 }
 
 // admit configures the hardware for the running accounts and a new one.
@@ -179,8 +187,8 @@ func (l *Ledger) Close(ctx, grace context.Context) error {
 	}
 	l.fail(driver.ErrClosed)
 	l.mu.Unlock()
-	if err != nil && (ctx.Err() != nil || abandoned != nil) {
-		err = l.hold.Close(grace)
+	if err != nil {
+		err = l.hold.CloseAgain(grace, err)
 	}
 	return multi.Join(abandoned, err)
 }

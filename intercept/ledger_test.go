@@ -2,6 +2,7 @@ package intercept
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -27,7 +28,9 @@ var one = []driver.Counter{"n"}
 // open range until Synchronize closes it, as on NVIDIA.
 type fake struct {
 	driver.Device
-	ranges bool
+	ranges     bool
+	configured func() // if set, runs at the end of Configure
+	refusal    error  // what Synchronize returns, with the range left open
 
 	mu       sync.Mutex
 	sink     driver.Sink
@@ -49,13 +52,18 @@ func (f *fake) Intercept(_ context.Context, sink driver.Sink) (driver.Intercepti
 func (f *fake) Configure(_ context.Context, layout *driver.Layout) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.layout = layout
+	if f.layout = layout; f.configured != nil {
+		f.configured()
+	}
 	return nil
 }
 
 func (f *fake) Synchronize(context.Context, driver.Ticket) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.refusal != nil {
+		return f.refusal
+	}
 	f.sink.Deliver(f.open, driver.Record{Values: f.launches[:]})
 	f.open, f.launches[0] = 0, 0
 	return nil
@@ -120,6 +128,23 @@ func TestAnEpochNeverBeginsInsideARange(t *testing.T) {
 	device.join()
 	assert.EqualValues(t, 1, read(t, second))
 	assert.EqualValues(t, 4, read(t, first))
+}
+
+func TestARangeLostDuringStartFailsTheStart(t *testing.T) {
+	device := &fake{ranges: true}
+	device.configured = func() { device.sink.Lose(device.sink.Begin(driver.Launch{Layout: device.layout}), nil) }
+	_, err := newLedger(t, device).Open(t.Context(), one, 0, nil)
+	require.ErrorIs(t, err, driver.ErrLost)
+}
+
+func TestARangeThatCannotBeClosedFailsTheDevice(t *testing.T) {
+	device := &fake{ranges: true, refusal: errors.New("the vendor said no")}
+	l := newLedger(t, device)
+	a := open(t, l, 0, nil)
+	device.join()
+	require.ErrorIs(t, a.Wait(t.Context(), a.Cut(tally.Read)), device.refusal)
+	_, err := l.Open(t.Context(), one, 0, nil)
+	require.ErrorIs(t, err, device.refusal, "a new set would miss the launches that join the dead range")
 }
 
 func TestAnOpenRangeIsNoStall(t *testing.T) {

@@ -204,11 +204,12 @@ func (l *Ledger) lost(e *entry, cause error) error {
 }
 
 // void gives a ticket back without its values, and fails the accounts that
-// would have had them.
+// would have had them. A driver with ranges may stop counting after a loss,
+// until its next Configure, so there an account that is starting fails too.
 func (l *Ledger) void(e *entry, err error) {
 	for _, group := range [...][]*account{l.everyone, l.threads[e.launch.Thread]} {
 		for _, a := range group {
-			if a.covers(e.ticket) {
+			if a.covers(e.ticket) || l.ranges && e.ticket <= a.from {
 				a.fail(err)
 			}
 		}

@@ -122,8 +122,8 @@ func (m *Monitor) release(ctx context.Context) error {
 // Close releases the counters. If ctx ends first, it goes on until grace ends.
 func (m *Monitor) Close(ctx, grace context.Context) error {
 	err := m.hold.Close(ctx)
-	if err != nil && ctx.Err() != nil {
-		err = m.hold.Close(grace)
+	if err != nil {
+		err = m.hold.CloseAgain(grace, err)
 	}
 	return err
 }

@@ -65,8 +65,11 @@ func (c *check) under(observe func(*load) error) int {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		if i == launchers {
-			// Reads that find nothing new are quick, so both counts must be met.
-			for ; !stop.Load() && (reads < times(200) || l.finished.Load() < uint64(times(400))); reads++ {
+			// Reads that find nothing new prove little, so only the others count.
+			for fresh, seen := 0, uint64(0); !stop.Load() && fresh < times(200); reads++ {
+				if launched := l.launched.Load(); launched > seen {
+					fresh, seen = fresh+1, launched
+				}
 				if err := observe(&l); err != nil {
 					return err
 				}

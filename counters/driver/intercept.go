@@ -31,6 +31,10 @@ type Interception interface {
 	// Finished, and must not wait for later work. A driver whose vendor
 	// announces completions has nothing to do. A driver with ranges closes the
 	// open range. It may deliver records too.
+	//
+	// An error from Synchronize or Flush, other than ErrCaptureActive, loses
+	// the tickets up to the cut. From a driver with ranges it fails the device,
+	// so such a driver reports what it recovers from with Sink.Lose.
 	Synchronize(ctx context.Context, cut Ticket) error
 
 	// Flush hands over the records that the driver holds. Records still on
@@ -38,9 +42,10 @@ type Interception interface {
 	Flush(ctx context.Context) error
 
 	// Close releases the counters. The core drains first, unless the tickets
-	// left are lost, stalled or failed. After ErrCaptureActive the core calls
-	// Close again when the capture has ended. Close may follow a failed
-	// Configure.
+	// left are lost, stalled, failed or abandoned at shutdown. A kernel may then
+	// still be running, and Close must not harm it. After ErrCaptureActive the
+	// core calls Close again when the capture has ended, even if it has closed
+	// the Conn by then. Close may follow a failed Configure.
 	Close(ctx context.Context) error
 }
 

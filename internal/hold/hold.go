@@ -204,11 +204,32 @@ func (h *Hold) release(ctx context.Context, deferred func()) error {
 }
 
 // Close refuses new users and releases the counters, whoever still uses them.
-// It can be called again after an error.
+// CloseAgain must follow an error.
 func (h *Hold) Close(ctx context.Context) error {
 	h.mu.Lock()
 	h.closed = true
 	h.cancel()
 	h.mu.Unlock()
 	return h.release(ctx, func() {})
+}
+
+// CloseAgain is the last attempt after a Close that returned first. If a graph
+// capture is still in the way, it leaves behind one goroutine that releases the
+// counters when the capture ends, since nobody else could ever claim them.
+func (h *Hold) CloseAgain(ctx context.Context, first error) error {
+	gaveUp := errors.Is(first, context.DeadlineExceeded) || errors.Is(first, context.Canceled)
+	if !gaveUp && !errors.Is(first, driver.ErrCaptureActive) {
+		return first // the driver's own failure
+	}
+	err := h.release(ctx, func() {})
+	if errors.Is(err, driver.ErrCaptureActive) {
+		orphan := &Hold{Settings: h.Settings, claim: h.claim, turn: h.turn}
+		orphan.Workers = worker.NewGroup(h.Workers.Report)
+		go func() {
+			if err := orphan.release(context.Background(), func() {}); err != nil {
+				h.Workers.Report(err)
+			}
+		}()
+	}
+	return err
 }
