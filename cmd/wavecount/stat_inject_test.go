@@ -171,7 +171,10 @@ func (r amdRig) severalGPUs(t *testing.T) {
 }
 
 func (r amdRig) nothingToCount(t *testing.T) {
-	got := r.json(t, 0, intercept, "-e", "SQ_WAVES", "true")
+	dir := t.TempDir()
+	r.json(t, 0, intercept, "-o", dir, r.program, "add=1")
+	got := r.json(t, 0, intercept, "-e", "SQ_WAVES", "-o", dir, "true")
+	assert.Empty(t, reportOf(t, dir).Totals, "the earlier measurement must not pass for this one")
 	assert.Empty(t, got.Totals)
 	assert.Equal(t, []string{sqWaves}, got.NotCounted)
 	assert.Contains(t, got.notes(), "none used the GPU")

@@ -99,15 +99,25 @@ func (r *Result) explain(o *Outcome, run Run) {
 	for _, p := range run.Processes {
 		unsaid(p.PID, p.String()+": ", p.Problems)
 	}
+	if reason := o.unseen(run); reason != "" {
+		r.lack(reason)
+	}
+}
+
+// unseen says why a run had nothing to count, if it had not.
+func (o *Outcome) unseen(run Run) string {
 	switch {
-	case o.Plan.Blind != "":
-		r.lack(o.Plan.Blind)
-	case o.Plan.Library.Mode() != counters.Intercept:
+	case o.Plan == nil:
+		return ""
+	case o.Plan.Blind != "" || o.Plan.Library.Mode() != counters.Intercept:
+		return o.Plan.Blind
 	case len(run.Processes) == 0:
-		r.lack("no process of the command loaded libwavecount: none used the GPU, or those that did ran " +
-			"without this environment, as in a container or on another node, or on a HIP built without rocprofiler-register")
+		return "no process of the command loaded libwavecount: none used the GPU, or those that did ran " +
+			"without this environment, as in a container or on another node, or on a HIP built without rocprofiler-register"
 	case !slices.ContainsFunc(run.Processes, func(p *Process) bool { return !p.Idle }):
-		r.lack("the command started the GPU runtime, but was not seen to launch a kernel")
+		return "the command started the GPU runtime, but was not seen to launch a kernel"
+	default:
+		return ""
 	}
 }
 

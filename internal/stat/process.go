@@ -60,12 +60,11 @@ func cannotRun(name string, cause error) error {
 // execute runs the command to its end, passing signals on to it.
 func execute(path string, args, env []string, streams Streams, signals *relay) (Ending, error) {
 	cmd := &exec.Cmd{Path: path, Args: args, Env: env, Stdin: streams.In, Stdout: streams.Out, Stderr: streams.Err}
-	began := time.Now()
-	if err := cmd.Start(); err != nil {
+	began, stop, err := signals.start(cmd)
+	if err != nil {
 		return Ending{}, cannotRun(args[0], err)
 	}
-	stop := signals.to(cmd.Process)
-	err := cmd.Wait()
+	err = cmd.Wait()
 	elapsed := time.Since(began)
 	stop()
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 var (
@@ -21,7 +22,6 @@ var (
 type relay struct {
 	signals chan os.Signal
 	pipe    chan os.Signal
-	witness *witness
 	stop    atomic.Int32 // the first of stopSignals to have come
 }
 
@@ -34,18 +34,23 @@ func newRelay() *relay {
 	}
 	// A reader that goes away is then an error, and does not orphan the command.
 	signal.Notify(r.pipe, syscall.SIGPIPE)
-	r.witness = newWitness()
 	return r
 }
 
 func (r *relay) close() {
-	r.witness.dismiss()
 	signal.Stop(r.signals)
 	signal.Stop(r.pipe)
 }
 
-// to relays signals to a process until stop.
-func (r *relay) to(process *os.Process) (stop func()) {
+// start starts a command, and relays signals to it until stop.
+func (r *relay) start(cmd *exec.Cmd) (began time.Time, stop func(), err error) {
+	// An older witness would vouch for signals that came before the command.
+	witness := newWitness()
+	began = time.Now()
+	if err := cmd.Start(); err != nil {
+		witness.dismiss()
+		return began, nil, err
+	}
 	quit, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
@@ -54,29 +59,29 @@ func (r *relay) to(process *os.Process) (stop func()) {
 			case s := <-r.signals:
 				// A terminal or a launcher signals the whole group. A second
 				// copy would tell many programs to skip their clean-up.
-				group, err := syscall.Getpgid(process.Pid)
-				if !r.note(s) || err != nil || group != syscall.Getpgrp() {
-					_ = process.Signal(s) // it fails only if the process has ended
+				r.note(s)
+				old := witness
+				witness = newWitness()
+				group, err := syscall.Getpgid(cmd.Process.Pid)
+				if !old.dismiss() || err != nil || group != syscall.Getpgrp() {
+					_ = cmd.Process.Signal(s) // it fails only if the process has ended
 				}
 			case <-quit:
 				return
 			}
 		}
 	}()
-	return func() {
+	return began, func() {
 		close(quit)
 		<-done
-	}
+		witness.dismiss()
+	}, nil
 }
 
-// note records a signal, and reports whether the whole process group got it.
-func (r *relay) note(s os.Signal) (groupWide bool) {
+func (r *relay) note(s os.Signal) {
 	if number, ok := s.(syscall.Signal); ok && slices.Contains(stopSignals, s) {
 		r.stop.CompareAndSwap(0, int32(number))
 	}
-	old := r.witness
-	r.witness = newWitness()
-	return old.dismiss()
 }
 
 // stopped returns the signal that asked for an end, or 0. No command is running.

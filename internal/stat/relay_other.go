@@ -3,14 +3,19 @@
 package stat
 
 import (
-	"os"
+	"errors"
+	"os/exec"
 	"syscall"
+	"time"
 )
 
-// relay does nothing here, where Run refuses to start a command.
+// relay does nothing here, where Measure refuses to start a command.
 type relay struct{}
 
-func newRelay() *relay                      { return &relay{} }
-func (*relay) close()                       {}
-func (*relay) to(*os.Process) (stop func()) { return func() {} }
-func (*relay) stopped() syscall.Signal      { return 0 }
+func newRelay() *relay                 { return &relay{} }
+func (*relay) close()                  {}
+func (*relay) stopped() syscall.Signal { return 0 }
+
+func (*relay) start(*exec.Cmd) (began time.Time, stop func(), err error) {
+	return began, nil, errors.ErrUnsupported
+}

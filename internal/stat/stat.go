@@ -7,6 +7,7 @@ package stat
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -104,10 +105,27 @@ func Measure(ctx context.Context, o Options) (outcome *Outcome, err error) {
 		return nil, err
 	}
 	var reading error
-	if outcome.Summaries, reading = result.Find(m.results, m.job); reading == nil && o.Dir != "" && outcome.settled() {
-		reading = result.Hoist(m.results, m.job)
+	if outcome.Summaries, reading = result.Find(m.results, m.job); reading == nil && o.Dir != "" {
+		reading = m.finishFolder(outcome)
 	}
 	return outcome, multi.Join(err, reading)
+}
+
+// finishFolder also leaves word of the runs that had nothing to count, or an
+// earlier measurement in the folder would pass for this one.
+func (m *measurement) finishFolder(outcome *Outcome) error {
+	for _, run := range outcome.Runs {
+		if reason := outcome.unseen(run); reason != "" {
+			options := result.Options{Dir: m.results, Shared: true, Job: m.job, Run: run.Run, Pass: run.Pass, Program: filepath.Base(m.path)}
+			if err := result.WriteFailure(options, errors.New(reason)); err != nil {
+				return err
+			}
+		}
+	}
+	if !outcome.settled() {
+		return nil
+	}
+	return result.Hoist(m.results, m.job)
 }
 
 // prepareFolders finds out before a long run, not after, that it cannot be saved.
