@@ -27,7 +27,7 @@ func newDiff(flags *cli.Flags) *cobra.Command {
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if isFolder(args[0]) || isFolder(args[1]) {
-				return diffFolders(cmd, args, options, flags.JSON)
+				return diffFolders(cmd, flags, args, options)
 			}
 			report, err := diffBenchmarks(cmd, args[0], args[1], options)
 			if err != nil {

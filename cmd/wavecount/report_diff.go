@@ -17,7 +17,7 @@ func isFolder(path string) bool {
 }
 
 // diffFolders is `wavecount diff` for two result folders.
-func diffFolders(cmd *cobra.Command, paths []string, options benchdiff.Options, asJSON bool) error {
+func diffFolders(cmd *cobra.Command, flags *cli.Flags, paths []string, options benchdiff.Options) error {
 	var reports [2]*report.Report
 	for i, path := range paths {
 		var err error
@@ -32,13 +32,5 @@ func diffFolders(cmd *cobra.Command, paths []string, options benchdiff.Options, 
 	if err != nil {
 		return cli.Usage(err)
 	}
-	if asJSON {
-		err = cli.JSON(cmd.OutOrStdout()).Encode(diff)
-	} else {
-		err = diff.Print(cmd.OutOrStdout())
-	}
-	if err == nil && !diff.Passed {
-		return &cli.ExitError{Code: cli.ExitFailed}
-	}
-	return err
+	return flags.Conclude(cmd, diff, diff.Passed)
 }

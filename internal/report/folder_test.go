@@ -66,6 +66,7 @@ func TestRocprofv3sFolder(t *testing.T) {
 	assert.Equal(t, "2 4,000 map[SQ_WAVES:32,768 TCC_HIT_sum:15]", fmt.Sprint(r.Kernels[0].Launches, r.Kernels[0].Time, r.Kernels[0].Values))
 	assert.Equal(t, "map[GPUBusy:55.50 SQ_WAVES:1]", fmt.Sprint(r.Kernels[1].Values))
 	assert.Equal(t, "[32,769 - 15]", fmt.Sprint(r.Totals))
+	assert.Contains(t, r.Notes[0], "may be ratios")
 }
 
 const papiFile = `{"papi_version":"7.2.0.0","event_definitions":{"perf::TASK-CLOCK":{"component":"perf_event","type":"delta"},
@@ -95,6 +96,7 @@ func TestAFolderThatWasUsedAgain(t *testing.T) {
 	file := func(job string, age time.Duration, ranks int, value uint64, change ...func(*result.Summary)) string {
 		s := process(waves, value, change...)
 		s.Job, s.Ranks, s.Start = job, ranks, time.Now().Add(-age)
+		s.End = s.Start.Add(time.Minute)
 		return regionFile(t, s)
 	}
 	r := load(t, map[string]string{
@@ -107,7 +109,10 @@ func TestAFolderThatWasUsedAgain(t *testing.T) {
 		"pid_3_d/.counter_collection.csv.XY": "",
 	})
 	assert.Equal(t, "7", r.Totals[0].String())
-	assert.Regexp(t, `pid_3_d has unfinished files.*left out 3 results`, strings.Join(r.Notes, " "))
+	assert.Regexp(t, `pid_3_d has unfinished files.*left out 3 results[^,]*$`, strings.Join(r.Notes, " "))
+
+	r = load(t, map[string]string{"rank_0/regions.json": file("a", time.Hour, 2, 1, rank(0)), "rank_1/regions.json": file("b", 0, 2, 2, rank(1))})
+	assert.Contains(t, r.Notes[0], "may be of different measurements")
 
 	r = load(t, map[string]string{"a/regions.json": file("a", time.Hour, 0, 1), "b/regions.json": file("b", 0, 0, 2)})
 	assert.Equal(t, "3 b", fmt.Sprint(r.Totals[0], " ", r.SlowestRank))

@@ -53,6 +53,8 @@ type merger struct {
 	failures             []string
 	dropped, failedCalls uint64
 	filtered             bool
+	// unsummed says that another tool's files have a counter that may be a ratio.
+	unsummed bool
 }
 
 // columns holds readings by the index of their counter.
@@ -202,7 +204,7 @@ func (m *merger) addTotals(s *result.Summary, at *place) []int {
 			index, m.counters[e.Counter] = len(r.Counters), len(r.Counters)
 			r.Counters = append(r.Counters, Counter{Name: e.Counter, Unit: e.Unit, Additive: true, Deterministic: true})
 		}
-		counters[i] = index
+		counters[i], m.unsummed = index, m.unsummed || s.Version == 0 && !e.Additive
 		c := &r.Counters[index]
 		c.Additive, c.Deterministic = c.Additive && e.Additive, c.Deterministic && e.Deterministic
 
@@ -303,6 +305,9 @@ func (m *merger) finishNotes() {
 	r.Incomplete, r.partial = len(r.Notes) > 0, m.dropped > 0
 	if m.dropped > 0 {
 		r.Notes = append(r.Notes, fmt.Sprintf("%d launches were dropped from the kernels' rows; the totals include them", m.dropped))
+	}
+	if m.unsummed {
+		r.Notes = append(r.Notes, "some counters may be ratios, which another tool's files cannot combine; they are shown only for what ran once")
 	}
 	if m.filtered {
 		r.Notes = append(r.Notes, "a filter chose which launches got a row; the totals include them all")

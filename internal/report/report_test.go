@@ -37,7 +37,7 @@ func process(e result.Event, value uint64, change ...func(*result.Summary)) resu
 
 func rank(n int) func(*result.Summary)     { return func(s *result.Summary) { s.Rank = &n } }
 func run(n int) func(*result.Summary)      { return func(s *result.Summary) { s.Run = n } }
-func pass(n int) func(*result.Summary)     { return func(s *result.Summary) { s.Pass = n } }
+func secondPass(s *result.Summary)         { s.Pass = 2 }
 func named(n string) func(*result.Summary) { return func(s *result.Summary) { s.Kernels[0].Name = n } }
 func failed(s *result.Summary) {
 	s.Error, s.Totals, s.Kernels, s.Regions = "busy", nil, nil, nil
@@ -87,7 +87,7 @@ func TestRatiosAreNeitherAddedNorAveraged(t *testing.T) {
 
 func TestRunsAreAveragedAndPassesJoined(t *testing.T) {
 	r := merge(
-		process(bytes, 130, pass(2), run(2)), process(bytes, 70, pass(2)), process(bytes, 100, pass(2), run(3)),
+		process(bytes, 130, secondPass, run(2)), process(bytes, 70, secondPass), process(bytes, 100, secondPass, run(3)),
 		process(waves, 5), process(waves, 5, run(2)), process(waves, 0, run(3), failed),
 	)
 	k := r.Kernels[0]
@@ -190,7 +190,7 @@ func TestDiffRules(t *testing.T) {
 func TestDiffOfUnlikeMeasurements(t *testing.T) {
 	cuda := waves
 	cuda.Backend = "cuda"
-	one, both := merge(process(waves, 1)), merge(process(waves, 1), process(bytes, 1, pass(2)))
+	one, both := merge(process(waves, 1)), merge(process(waves, 1), process(bytes, 1, secondPass))
 	slower := merge(process(waves, 1, func(s *result.Summary) { s.Kernels[0].Time *= 2 }))
 	for name, c := range map[string]struct {
 		old, now *Report

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 var (
@@ -110,7 +111,31 @@ func Load(dir string) (summaries []Summary, notes []string, err error) {
 	if l.found = latest(l.found); len(l.found) < all {
 		l.notes = append(l.notes, fmt.Sprintf("left out %d results of earlier measurements in the same folder", all-len(l.found)))
 	}
+	if gap := gapBetweenRanks(l.found); gap > time.Minute {
+		l.notes = append(l.notes, fmt.Sprintf("one rank began %v after another had ended, so they may be of different measurements", gap.Round(time.Second)))
+	}
 	return l.found, l.notes, nil
+}
+
+// gapBetweenRanks shows up a rank that wrote nothing this time, and so left its
+// earlier files standing.
+func gapBetweenRanks(all []Summary) time.Duration {
+	var last, first *Summary // the last to begin, and the first to end
+	for _, s := range all {
+		if s.Rank == nil || s.Version == 0 || s.Run != 1 || s.Pass != 1 || s.Origin != all[0].Origin {
+			continue
+		}
+		if last == nil || s.Start.After(last.Start) {
+			last = &s
+		}
+		if first == nil || s.End.Before(first.End) {
+			first = &s
+		}
+	}
+	if last == nil || last.Job == first.Job {
+		return 0
+	}
+	return last.Start.Sub(first.End)
 }
 
 type loader struct {

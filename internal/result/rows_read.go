@@ -21,7 +21,7 @@ import (
 // hardware counts, less those of the rates and levels that look like them.
 var (
 	countNames = regexp.MustCompile(`^((SQC?|GRBM|TC[ACP]|T[AD]|SPI|CP[CF]|GDS|GL[12][AC])_[A-Z0-9_]+(_sum)?|(FETCH|WRITE)_SIZE|` +
-		`PAPI_[A-Z0-9_]+|\w+__\w+(\.sum|:stat=sum)|waves|instructions|bytes_read|bytes_written)$`)
+		`(Fetch|Write)Size|Wavefronts|MfmaFlops\w*|TOTAL_\d+_OPS|PAPI_[A-Z0-9_]+|\w+__\w+(\.sum|:stat=sum)|waves|instructions|bytes_read|bytes_written)$`)
 	ratioNames = regexp.MustCompile(`_(UTIL|RATE|RATIO|PERCENT|AVG|MAX|MIN)(_|$)`)
 )
 

@@ -24,10 +24,11 @@ func TestClean(t *testing.T) {
 
 func TestCell(t *testing.T) {
 	for text, want := range map[string]string{
-		"=1+1": "'=1+1", "+a": "'+a", "-a": "'-a", "@a": "'@a", " =a": "' =a", "'a": "''a", "\t=a": `\t=a`, "a=b": "a=b", "": "",
+		"=1+1": "'=1+1", "+a": "'+a", "-a": "'-a", "@a": "'@a", "'a": "''a", "\t=a": `\t=a`, "a=b": "a=b", "": "",
 	} {
 		assert.Equal(t, want, Cell(text))
 	}
+	assert.Equal(t, "' =a", Cell(" =a"))
 }
 
 func FuzzAnyTextIsHarmless(f *testing.F) {
