@@ -27,7 +27,9 @@ func TestConformance(t *testing.T) {
 			t.Run(abi.String()+" "+mode.String(), func(t *testing.T) {
 				on(t, rocmtest.Machine{ABI: abi}, func(t *testing.T) {
 					launchtest.Conform(t, rocprof.New(), mode, hip.NewRuntime)
-					assert.Zero(t, rocmtest.Counting.Get(), "a context was left running")
+					if mode == counters.Sampling {
+						assert.Zero(t, rocmtest.Counting.Get(), "a context was left running")
+					}
 					assert.Zero(t, rocmtest.BrokenCaptures.Get())
 				})
 			})

@@ -6,6 +6,7 @@ import (
 	"context"
 	"math"
 	"runtime"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -216,7 +217,7 @@ func TestStartReadAndStopOnThreeThreads(t *testing.T) {
 	})
 }
 
-func TestStopDrainsBeforeItStopsTheContext(t *testing.T) {
+func TestStopWithAKernelInFlight(t *testing.T) {
 	intercepting(t, rocmtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.set("SQ_WAVES")
 		rocmtest.KernelMicroseconds.Set(100)
@@ -226,13 +227,46 @@ func TestStopDrainsBeforeItStopsTheContext(t *testing.T) {
 			require.Equal(r, []uint64{waves}, r.counts(set.Stop(r.ctx)))
 			r.run(s, 1)
 		}
-		assert.Zero(r, rocmtest.StopsInFlight.Get())
-		assert.Zero(r, rocmtest.Counting.Get())
 		assert.EqualValues(r, 1, rocmtest.LiveConfigs.Get())
 	})
 }
 
-func TestTheContextOutlivesAStalledKernel(t *testing.T) {
+// The stand-in aborts if the dispatch context starts or stops under any kernel.
+func TestStartStopAndCloseUnderAnUncountedKernel(t *testing.T) {
+	intercepting(t, rocmtest.Machine{GPUs: fourGPUs[:2]}, func(r rig) {
+		other := r.stream(1)
+		rocmtest.Pause.Set(1)
+		require.NoError(r, other.Launch(launch.VecAdd))
+		for range 2 {
+			assert.Equal(r, []uint64{0}, r.counts(r.start("SQ_WAVES:device=0").Stop(r.ctx)))
+			require.NoError(r, r.lib.Close())
+			r = open(r.T, counters.Intercept)
+		}
+		rocmtest.Pause.Set(0)
+		require.NoError(r, other.Synchronize())
+		countOnce(r)
+	})
+}
+
+func TestSamplingStartsOnManyDevicesAtOnce(t *testing.T) {
+	on(t, rocmtest.Machine{GPUs: fourGPUs}, func(t *testing.T) {
+		r := open(t, counters.Sampling)
+		var starters sync.WaitGroup
+		for device := range fourGPUs {
+			set := r.set("SQ_WAVES:device=" + strconv.Itoa(device))
+			starters.Go(func() {
+				for range 50 {
+					assert.NoError(t, set.Start(r.ctx))
+					_, err := set.Stop(r.ctx)
+					assert.NoError(t, err)
+				}
+			})
+		}
+		starters.Wait()
+	})
+}
+
+func TestAStalledKernelEndsAfterClose(t *testing.T) {
 	intercepting(t, rocmtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.start("SQ_WAVES")
 		rocmtest.Pause.Set(1)
@@ -241,11 +275,10 @@ func TestTheContextOutlivesAStalledKernel(t *testing.T) {
 		require.ErrorIs(r, err, counters.ErrStalled)
 		assert.ErrorContains(r, err, "vecadd")
 		require.NoError(r, r.lib.Close())
-		assert.EqualValues(r, 1, rocmtest.Counting.Get())
 
 		rocmtest.Pause.Set(0)
-		rocmtest.Counting.Await(0)
-		assert.Zero(r, rocmtest.StopsInFlight.Get())
+		require.NoError(r, s.Synchronize())
+		countOnce(open(r.T, counters.Intercept))
 	}, counters.WithWatchdog(20*time.Millisecond), counters.WithErrorHandler(func(error) {}))
 }
 
@@ -269,7 +302,6 @@ func TestShuffledDoubledMissingAndLateRecords(t *testing.T) {
 		require.ErrorAs(r, err, &pending)
 		assert.Equal(r, 1, pending.Count)
 		assert.Error(r, r.lib.Shutdown(r.briefly()))
-		rocmtest.Counting.Await(0)
 
 		// The next library's first ticket must not be taken for it.
 		next := open(r.T, counters.Intercept)
@@ -334,8 +366,17 @@ func TestDispatchFromAnotherThread(t *testing.T) {
 	}, counters.WithErrorHandler(func(error) {}))
 }
 
+func TestAnotherToolIsCountingDispatches(t *testing.T) {
+	intercepting(t, rocmtest.Machine{Env: []string{rocmtest.StartStatus.Env(12)}}, func(r rig) {
+		err := r.set("SQ_WAVES").Start(r.ctx)
+		require.ErrorIs(r, err, counters.ErrBusy)
+		assert.ErrorContains(r, err, "rocprofiler_start_context returned 12")
+	})
+}
+
 func TestForbiddenThenTakenThenFree(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+	on(t, rocmtest.Machine{}, func(t *testing.T) {
+		r := open(t, counters.Sampling)
 		s, set := r.stream(0), r.set("SQ_WAVES")
 		for _, refusal := range []struct {
 			status       int64

@@ -122,10 +122,10 @@ func (in *interception) Close(context.Context) error {
 		in.lookout.Stop()
 	}
 	in.mu.Unlock()
-	if again {
-		return nil
+	if !again {
+		in.gpu.Release()
 	}
-	return in.gpu.Release()
+	return nil
 }
 
 func (in *interception) Dispatched(d rocsdk.Dispatch) (rocsdk.Config, uint64) {

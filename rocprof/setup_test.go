@@ -164,6 +164,7 @@ func TestOrderOfInitialization(t *testing.T) {
 					countOnce(open(t, mode))
 				} else {
 					assert.ErrorIs(t, openDriver(t, mode), counters.ErrTooLate)
+					assert.Zero(t, rocmtest.Counting.Get(), "a refused Open leaves kernels serialized")
 				}
 			})
 		})

@@ -68,8 +68,6 @@ const (
 	Counting Knob = "counting"
 	// LiveConfigs counts the SDK's counter configs that exist.
 	LiveConfigs Knob = "live_configs"
-	// StopsInFlight counts the context stops that left a counted kernel running.
-	StopsInFlight Knob = "stops_in_flight"
 	// BrokenCaptures counts the graph captures that were invalidated.
 	BrokenCaptures Knob = "broken_captures"
 	// HIPCalls counts the calls of HIP.

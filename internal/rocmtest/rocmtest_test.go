@@ -14,11 +14,12 @@ import (
 func TestTheStandInAbortsOnMisuse(t *testing.T) {
 	program := rocmtest.Program(t, rocmtest.ROCm70, "testdata/misuse.c", "-lrocprofiler-sdk")
 	for misuse, complaint := range map[string]string{
-		"none":             "",
-		"destroyed-config": "unknown or destroyed config",
-		"hip-in-callback":  "HIP was called from the dispatch callback",
-		"stop-in-record":   "from the record callback",
-		"flush-in-buffer":  "from the buffer callback",
+		"none":              "",
+		"destroyed-config":  "unknown or destroyed config",
+		"hip-in-callback":   "HIP was called from the dispatch callback",
+		"stop-in-record":    "from the record callback",
+		"stop-under-kernel": "under a kernel",
+		"flush-in-buffer":   "from the buffer callback",
 	} {
 		cmd := exec.CommandContext(t.Context(), program, misuse)
 		cmd.Env, cmd.Dir = rocmtest.Machine{}.Environ(t), t.TempDir()

@@ -120,16 +120,11 @@ func onDispatch(d Dispatch, config *Config, token *uint64, _ uintptr) {
 	if o := t.observer(d.Info.Agent); o != nil {
 		*config, *token = o.Dispatched(d)
 	}
-	if *config != 0 {
-		t.running.add(d.Info.ID)
-	}
 }
 
 func onRecord(d Dispatch, records *Record, count uintptr, token uint64, _ uintptr) {
 	t := current.Load()
 	defer guard.Recover("the record callback", t.fail)
-	// The SDK reports no completion for a dispatch that it could not time.
-	t.ended(d.Info.ID)
 	if o := t.observer(d.Info.Agent); o != nil {
 		o.Recorded(d, unsafe.Slice(records, count), token)
 	}
@@ -156,12 +151,13 @@ func onTrace6(r traceRecord6, state *uint64, _ uintptr) {
 func onTrace7(r traceRecord7, state *uint64, _ uintptr) {
 	t := current.Load()
 	defer guard.Recover("the tracing callback", t.fail)
-	switch r.Kind {
-	case tracingKernelDispatch:
+	// The type of the payload depends on the operation too.
+	switch {
+	case r.Kind == tracingKernelDispatch && r.Operation == kernelDispatchComplete:
 		t.dispatchCompleted(&(*dispatchTrace)(r.Payload).Info)
-	case tracingCodeObject:
+	case r.Kind == tracingCodeObject && r.Operation == kernelSymbolRegister:
 		t.kernels.traced(r.Phase, (*kernelSymbol)(r.Payload))
-	case tracingHIPRuntime:
+	case r.Kind == tracingHIPRuntime:
 		t.hipTraced(r.Operation, r.Phase, r.Thread, (*hipCall)(r.Payload), state)
 	}
 }

@@ -40,7 +40,7 @@ func (t *Tool) setUpSampling() {
 
 func (g *GPU) setUpSampling(index uintptr) (err error) {
 	t, s := g.tool, g.sampler
-	// Configuring locks the GPU against other profilers until the process ends.
+	// Configuring may lock the GPU against other profilers until the process ends.
 	if g.hidden() {
 		return &driver.Error{
 			Kind: driver.ErrUnsupported, Detail: "rocprofiler-sdk takes this GPU to be hidden from HIP",
@@ -75,7 +75,7 @@ func (g *GPU) StartSampling(config Config) error {
 	}
 	// Without a config the start succeeds, and every sample is empty.
 	s.config, s.configErr = config, errors.New("rocprofiler-sdk started counting without asking for the counters")
-	err := g.tool.call("start_context", s.context)
+	err := g.tool.start(s.context)
 	if err == nil {
 		err = s.configErr
 	}

@@ -31,13 +31,14 @@ type Tool struct {
 	// eventThread is the runtime's thread that reports completions.
 	eventThread atomic.Int32
 
-	// switching covers the next two, and is held while the dispatch context
-	// starts or stops. No callback takes it, since stopping waits for callbacks.
+	// forcing is set while Register is inside the SDK. A runtime that hands over
+	// its functions then was already running.
+	forcing     atomic.Bool
+	counting    uintptr // the one dispatch context
+	dispatchErr atomic.Pointer[error]
+	// switching is held while any context starts or stops. Two starts at once can
+	// take the same slot, and two of device counting abort the process.
 	switching sync.Mutex
-	observed  int
-	active    bool
-	counting  uintptr // the one dispatch context
-	running   runningSet
 
 	failure atomic.Pointer[error]
 }
@@ -69,9 +70,11 @@ func Register(mode driver.Mode) (*Tool, error) {
 		if t, err = newTool(lib, mode, nil); err != nil {
 			return nil, err
 		}
+		t.forcing.Store(true)
 		if err := t.call("force_configure", callbacks().configure); err != nil {
 			t.setUpErr = err
 		}
+		t.forcing.Store(false)
 		t.Late = t.Attached()
 	}
 	if t.setUpErr != nil {
@@ -148,11 +151,33 @@ func (t *Tool) setUp() error {
 	if err != nil {
 		return err
 	}
-	return t.call("start_context", tracing)
+	return t.start(tracing)
+}
+
+func (t *Tool) start(context uintptr) error {
+	t.switching.Lock()
+	defer t.switching.Unlock()
+	return t.call("start_context", context)
+}
+
+// stop stops a context, which the SDK may have done already on its way out.
+func (t *Tool) stop(context uintptr) error {
+	t.switching.Lock()
+	defer t.switching.Unlock()
+	if code := status(t.raw("stop_context", context)); code != statusContextNotFound {
+		return t.check("stop_context", code)
+	}
+	return nil
 }
 
 func (t *Tool) tableTaken(table int32) {
-	if before := t.tables.Or(table); table == tableHSA && before&tableHSA == 0 && t.ready != nil {
+	if before := t.tables.Or(table); table != tableHSA || before&tableHSA != 0 {
+		return
+	}
+	if t.Mode == driver.Intercept && !t.forcing.Load() && t.setUpErr == nil {
+		t.startDispatch()
+	}
+	if t.ready != nil {
 		t.ready()
 	}
 }

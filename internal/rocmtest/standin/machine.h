@@ -31,7 +31,7 @@ const struct machine *standin_machine(void);
 #define KNOBS(X)                                                                                   \
   X(PAUSE) X(KERNEL_US) X(HOLD) X(DROP) X(DOUBLE) X(LATE) X(TRUNCATE) X(WAVES) X(START_STATUS)     \
   X(SAMPLE_STATUS) X(RESET) X(NO_REGISTER) X(LATE_START) X(OTHER_TOOL) X(PARTITIONED) X(VERSION)   \
-  X(LIVE_EVENTS) X(LIVE_CONFIGS) X(HELD) X(COUNTING) X(STOPS_IN_FLIGHT) X(BROKEN_CAPTURES)         \
+  X(LIVE_EVENTS) X(LIVE_CONFIGS) X(HELD) X(COUNTING) X(BROKEN_CAPTURES)                            \
   X(HIP_CALLS) X(LOCKED_GPUS)
 #define KNOB_ENUM(name) name,
 enum knob { KNOBS(KNOB_ENUM) KNOB_COUNT };

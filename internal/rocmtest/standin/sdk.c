@@ -264,6 +264,7 @@ status rocprofiler_start_context(uint64_t id) {
   if (c->active) return OK;
   if (c->on_dispatch && dispatch_context()) return ERR(CONTEXT_CONFLICT);
   if (c->on_dispatch && knob(START_STATUS)) return knob(START_STATUS);
+  if (c->on_dispatch) switch_serializer();
   // A device context stays active when its start fails.
   c->active = true;
   if (c->on_dispatch || c->on_start) count_active(1);

@@ -60,6 +60,7 @@ record *read_counters(const struct config *config, struct work work, size_t *cou
 
 void submit(struct packet *);
 void retire(const struct packet *);
+void switch_serializer(void);
 void stop_dispatch(void);
 
 void ran(const struct packet *);

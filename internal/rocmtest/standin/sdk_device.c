@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef void (*buffer_fn)(uint64_t context, uint64_t buffer, rocprofiler_record_header_t **, size_t,
                           void *, uint64_t dropped);
@@ -138,6 +139,11 @@ status start_device(struct context *c) {
   starting = c;
   IN_CALLBACK("device", c->on_start(c->id, agent_of(c->gpu), set_config, c->start_arg));
   starting = NULL;
+  // The SDK builds its packets in a cache that all GPUs share, without a lock.
+  static _Atomic int building;
+  if (building++) standin_misuse("two device contexts were started at once");
+  usleep(100);
+  building--;
   c->baseline = snapshot(c->gpu);
   return OK;
 }

@@ -23,7 +23,8 @@ struct bag {
 
 // standin_lock covers these.
 static struct bag signalled, held, late, decoded;
-static size_t in_flight, with_worker;
+static size_t with_worker;
+static _Atomic size_t in_flight; // kernels, with a config or without
 static bool blocked[MAX_GPUS];
 static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
 
@@ -92,7 +93,6 @@ static void complete(struct session *s) {
     free(s);
     return;
   }
-  in_flight--;
   bool drop = due(DROP), delay = due(LATE);
   s->twice = due(DOUBLE);
   s->truncated = due(TRUNCATE);
@@ -141,6 +141,7 @@ void submit(struct packet *p) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   static _Atomic uint64_t dispatches;
   uint64_t id = ++dispatches, config = 0;
+  in_flight++;
   struct context *c = dispatch_context();
   if (!c) return;
   pthread_once(&once, start_threads);
@@ -161,15 +162,15 @@ void submit(struct packet *p) {
   if (!config) return;
   if (!copy_config(config, &s->config)) standin_misuse("the dispatch callback chose an unknown or destroyed config");
   if (s->config.gpu != p->gpu) standin_misuse("the dispatch callback chose another GPU's config");
-  LOCK();
-  in_flight += s->config.count > 0;
-  UNLOCK();
 }
 
 // While the context is active, the event thread releases the GPU's next kernel.
 void retire(const struct packet *p) {
   struct session *s = p->session;
-  if (!s) return;
+  if (!s) {
+    in_flight--;
+    return;
+  }
   s->work = p->work;
   s->data.start_timestamp = p->start;
   s->data.end_timestamp = p->end;
@@ -178,14 +179,21 @@ void retire(const struct packet *p) {
   WAKE(standin_signalled);
   for (blocked[p->gpu] = true; blocked[p->gpu];) WAIT(released);
   UNLOCK();
+  in_flight--;
+}
+
+// The SDK hangs only if a kernel is at the very start or end of its flight, but no
+// tool can tell when that is.
+void switch_serializer(void) {
+  if (in_flight) standin_misuse("starting or stopping dispatch counting under a kernel can deadlock");
 }
 
 // stop_dispatch joins the worker, and does not wait for kernels.
 void stop_dispatch(void) {
   if (ROCM >= 64 && standin_callback && !strcmp(standin_callback, "record"))
     standin_misuse("stopping the context from the record callback deadlocks");
+  switch_serializer();
   LOCK();
-  if (in_flight) knob(STOPS_IN_FLIGHT)++;
   while (with_worker) WAIT(standin_changed);
   UNLOCK();
 }

@@ -26,6 +26,7 @@ static _Atomic bool recorded;
 static void on_dispatch(dispatch_data data, uint64_t *chosen, uint64_t *user_data, void *arg) {
   (void)data, (void)user_data, (void)arg;
   if (IS("hip-in-callback")) hipDeviceSynchronize();
+  if (IS("stop-under-kernel")) rocprofiler_stop_context(dispatching);
   *chosen = config;
 }
 
