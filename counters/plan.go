@@ -31,7 +31,7 @@ type part struct {
 	offset   int
 }
 
-func (p part) of(sums []uint64) []uint64 { return sums[p.offset : p.offset+len(p.counters)] }
+func (p *part) of(sums []uint64) []uint64 { return sums[p.offset : p.offset+len(p.counters)] }
 
 func newPlan(events []*event) *plan {
 	p := &plan{events: events, inputs: make([][]int, len(events))}
@@ -67,18 +67,23 @@ func (p *plan) on(d *device) *plan {
 	return newPlan(slices.DeleteFunc(slices.Clone(p.events), func(e *event) bool { return e.device != d }))
 }
 
-// evaluate appends each event's value. Scratch holds at least widest sums.
+// evaluate returns each event's value, in dst if that has the capacity. Scratch
+// holds at least widest sums.
 func (p *plan) evaluate(dst []Value, sums, scratch []uint64) []Value {
+	if cap(dst) < len(p.events) {
+		dst = make([]Value, len(p.events))
+	}
+	dst = dst[:len(p.events)]
 	for i, e := range p.events {
 		if e.Count {
-			dst = append(dst, e.count(sums[p.inputs[i][0]]))
+			dst[i].setCount(e, sums[p.inputs[i][0]])
 			continue
 		}
 		inputs := scratch[:len(p.inputs[i])]
 		for j, at := range p.inputs[i] {
 			inputs[j] = sums[at]
 		}
-		dst = append(dst, e.value(inputs))
+		dst[i] = e.value(inputs)
 	}
 	return dst
 }

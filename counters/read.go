@@ -24,43 +24,47 @@ func (s *EventSet) Read(ctx context.Context) ([]Value, error) {
 // that holds the values. If dst has the capacity and there is nothing to wait
 // for, it does not allocate. After an error, dst is unchanged.
 func (s *EventSet) ReadInto(ctx context.Context, dst []Value) ([]Value, error) {
-	err := s.read(ctx, func(p *plan, sums []uint64) { dst = s.evaluate(dst, p, sums) })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p, sums, err := s.read(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return dst, nil
+	return s.evaluate(dst, p, sums), nil
 }
 
 // ReadSums is Read, but returns the raw sums, for arithmetic between readings.
 func (s *EventSet) ReadSums(ctx context.Context) (Sums, error) {
-	var result Sums
-	err := s.read(ctx, func(p *plan, sums []uint64) { result = Sums{p, slices.Clone(sums)} })
-	return result, err
-}
-
-// read passes the barrier and calls use with complete sums, under the mutex.
-func (s *EventSet) read(ctx context.Context, use func(*plan, []uint64)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	p, sums, err := s.read(ctx)
+	if err != nil {
+		return Sums{}, err
+	}
+	return Sums{p, slices.Clone(sums)}, nil
+}
+
+// read passes the barrier. It needs the mutex, which it lets go while it waits,
+// and the sums that it returns last only as long as the mutex is held.
+func (s *EventSet) read(ctx context.Context) (*plan, []uint64, error) {
 	if err := s.usable(); err != nil {
-		return err
+		return nil, nil, err
 	}
-	p, result := s.plan, s.saved
-	if r := s.run; r != nil {
-		err := s.unlocked(func() error { return r.barrier(ctx, tally.Read) })
-		switch {
-		case r.result != nil: // stopped meanwhile
-			result = *r.result
-		case err != nil:
-			return err
-		default:
-			result = reading{s.sums, r.gather(s.sums)}
-		}
+	r := s.run
+	if r == nil {
+		return s.plan, s.saved.sums, s.saved.err
 	}
-	if result.err == nil {
-		use(p, result.sums)
+	if r.current(s.sums) {
+		return r.plan, s.sums, nil
 	}
-	return result.err
+	err := s.unlocked(func() error { return r.barrier(ctx, tally.Read) })
+	if r.result != nil { // stopped meanwhile
+		return r.plan, r.result.sums, r.result.err
+	}
+	if err == nil {
+		err = r.gather(s.sums)
+	}
+	return r.plan, s.sums, err
 }
 
 // unlocked runs f without the mutex, which the caller holds.
@@ -75,7 +79,7 @@ func (s *EventSet) evaluate(dst []Value, p *plan, sums []uint64) []Value {
 	if len(s.inputs) < p.widest {
 		s.inputs = make([]uint64, p.widest)
 	}
-	return p.evaluate(slices.Grow(dst[:0], len(p.events)), sums, s.inputs)
+	return p.evaluate(dst, sums, s.inputs)
 }
 
 // Peek returns what has arrived so far, without the barrier and without waiting,

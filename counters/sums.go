@@ -19,7 +19,7 @@ func (s Sums) Values() []Value {
 	if s.plan == nil {
 		return nil
 	}
-	return s.plan.evaluate(make([]Value, 0, len(s.plan.events)), s.raw, make([]uint64, s.plan.widest))
+	return s.plan.evaluate(nil, s.raw, make([]uint64, s.plan.widest))
 }
 
 // Add returns the sums of both stretches of work, which must have the same

@@ -39,14 +39,15 @@ type Value struct {
 	quality Quality
 }
 
-func (e *event) count(n uint64) Value {
-	return Value{event: e, count: n, real: float64(n), whole: true, quality: Exact}
+// setCount stores field by field, which is much quicker than copying a Value.
+func (v *Value) setCount(e *event, n uint64) {
+	v.event, v.count, v.real, v.whole, v.quality = e, n, float64(n), true, Exact
 }
 
 func (e *event) value(inputs []uint64) Value {
 	v := Value{event: e, quality: Exact}
 	if e.metric.Formula == nil {
-		v = e.count(inputs[0])
+		v.setCount(e, inputs[0])
 	} else {
 		v.real = e.metric.Formula(inputs)
 	}

@@ -157,6 +157,22 @@ func (a *account) fold(e *entry, values []uint64) {
 	}
 }
 
+func (a *account) Current(dst []uint64) bool {
+	a.ledger.mu.Lock()
+	defer a.ledger.mu.Unlock()
+	if a.err != nil || a.ledger.tickets.within(a.from, a.until) {
+		return false
+	}
+	a.copySums(dst)
+	return true
+}
+
+func (a *account) copySums(dst []uint64) {
+	for i := range dst {
+		dst[i] = a.sums[i] + a.later[i]
+	}
+}
+
 func (a *account) Cut(why tally.Purpose) tally.Cut {
 	l := a.ledger
 	l.mu.Lock()
@@ -191,9 +207,7 @@ func (a *account) Wait(ctx context.Context, cut tally.Cut) error {
 func (a *account) Sums(dst []uint64) error {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
-	for i := range dst {
-		dst[i] = a.sums[i] + a.later[i]
-	}
+	a.copySums(dst)
 	return a.err
 }
 

@@ -301,12 +301,12 @@ func BenchmarkReadAfterHistory(b *testing.B) {
 			const batch = 1000
 			accounts := [2]tally.Account{prepare(b, 1000, 0), prepare(b, history.dispatches, history.threads)}
 			var spent [2]time.Duration
-			ctx, sums := b.Context(), make([]uint64, 1)
+			sums := make([]uint64, 1)
 			for b.Loop() {
 				for i, a := range accounts {
 					begin := time.Now()
 					for range batch {
-						if a.Wait(ctx, a.Cut(tally.Read)) != nil || a.Sums(sums) != nil {
+						if !a.Current(sums) {
 							b.Fatal("the read failed")
 						}
 					}

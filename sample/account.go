@@ -43,6 +43,9 @@ func (a *account) remove() (sound bool) {
 	return sound
 }
 
+// Current is never true: only a new sample can show that nothing has run.
+func (*account) Current([]uint64) bool { return false }
+
 func (a *account) Cut(tally.Purpose) tally.Cut {
 	a.monitor.mu.Lock()
 	defer a.monitor.mu.Unlock()

@@ -33,14 +33,22 @@ func OpenProbe(device driver.Prober, counters []driver.Counter, thread driver.Th
 	return p, nil
 }
 
-func (p *probe) Cut(Purpose) Cut {
+func (p *probe) Current(dst []uint64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.err == nil {
-		if p.err = p.source.Read(p.scratch); p.err == nil {
-			p.now, p.scratch = p.scratch, p.now
-		}
+	if p.err != nil {
+		return false
 	}
+	if p.err = p.source.Read(p.scratch); p.err != nil {
+		return false
+	}
+	p.now, p.scratch = p.scratch, p.now
+	p.since(dst)
+	return true
+}
+
+func (p *probe) Cut(Purpose) Cut {
+	p.Current(nil)
 	return 0
 }
 

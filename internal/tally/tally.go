@@ -30,6 +30,9 @@ type Cut uint64
 // Account is the share of one running set in one device. Every method is safe
 // from any goroutine, but only one epoch may be ending at a time.
 type Account interface {
+	// Current is Cut, Wait and Sums in one step, for the common case that there
+	// is nothing to wait for and no failure. Otherwise it returns false.
+	Current(dst []uint64) bool
 	// Cut marks the present. It never waits.
 	Cut(why Purpose) Cut
 	// Reached says whether Wait would return at once.
