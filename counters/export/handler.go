@@ -31,13 +31,10 @@ const (
 //	go tool pprof 'http://localhost:6060/debug/pprof/gpu?seconds=5'
 //
 // A request counts for ?seconds=, 30 by default. It counts the comma-separated
-// ?events=, or else the events given here, or else bytes read, bytes written
-// and waves. Launches are serialized meanwhile and cost nothing otherwise, so
-// serve it only to those who may slow the program. One request runs at a time.
+// ?events=, or else the events given here, or else as many as fit of bytes
+// read, bytes written and waves. Launches are serialized meanwhile, so serve it
+// only to those who may slow the program. One request runs at a time.
 func Handler(lib *counters.Library, events ...string) http.Handler {
-	if len(events) == 0 {
-		events = []string{"gpu:::bytes_read", "gpu:::bytes_written", "gpu:::waves"}
-	}
 	return &handler{lib: lib, events: slices.Clone(events)}
 }
 
@@ -86,6 +83,13 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h *handler) take(ctx context.Context, events []string, length time.Duration) ([]byte, error) {
+	if len(events) == 0 {
+		passes, err := h.lib.Passes("gpu:::bytes_read", "gpu:::bytes_written", "gpu:::waves")
+		if err != nil {
+			return nil, err
+		}
+		events = passes[0]
+	}
 	set, err := h.lib.NewEventSet(events...)
 	if err != nil {
 		return nil, err
