@@ -51,39 +51,41 @@ func launchKnown(stream launch.Stream, kernels ...launch.Kernel) error {
 
 func TestLaunchesLandUnderTheirCallers(t *testing.T) {
 	for _, name := range backends {
-		t.Run(name, func(t *testing.T) {
-			set, stream, waves := openBackend(t, name)
-			graph, err := stream.Capture(func() error { return launchKnown(stream, launch.AddScale, launch.AddScale) })
-			require.NoError(t, err)
-			defer graph.Close()
-
-			r := &rig{t: t, ctx: t.Context(), dir: t.TempDir()}
-			recorder, err := export.Record(r.ctx, set, r.dir, export.Options{Kernels: &counters.KernelOptions{Stacks: true}})
-			require.NoError(t, err)
-			regions := recorder.Regions()
-			require.NoError(t, regions.Do(r.ctx, "outer", func() error {
-				require.NoError(t, launchKnown(stream, launch.VecAdd, launch.Scale, launch.Scale))
-				return regions.Do(r.ctx, "replay", graph.Launch)
-			}))
-			assert.Equal(t, fmt.Sprint([]int64{5 * waves}), r.stop(recorder))
-
-			got := map[string]int64{}
-			for _, s := range parseProfile(t, strings.NewReader(r.read("counters.pb.gz"))).Sample {
-				stack := stackOf(s)
-				if strings.HasPrefix(stack[0], "[graph]") {
-					stack[0] = "[graph]"
-				}
-				got[stack[0]+" "+stack[1]+" "+s.Label["region"][0]] += s.Value[0]
-			}
-			replayed := map[string]string{backend.Emu: "add_scale", backend.CUDA: "[graph]"}[name]
-			assert.Equal(t, map[string]int64{
-				"vecadd launchKnown outer": waves, "scale launchKnown outer": 2 * waves,
-				replayed + " TestLaunchesLandUnderTheirCallers.func1.2 outer/replay": 2 * waves,
-			}, got)
-			outer := r.summary().Regions[0]
-			assert.Equal(t, fmt.Sprint([]int64{5 * waves}, []int64{3 * waves}), fmt.Sprint(outer.Inclusive, outer.Exclusive))
-		})
+		t.Run(name, func(t *testing.T) { checkCallers(t, name) })
 	}
+}
+
+func checkCallers(t *testing.T, name string) {
+	set, stream, waves := openBackend(t, name)
+	graph, err := stream.Capture(func() error { return launchKnown(stream, launch.AddScale, launch.AddScale) })
+	require.NoError(t, err)
+	defer graph.Close()
+
+	r := &rig{t: t, ctx: t.Context(), dir: t.TempDir()}
+	recorder, err := export.Record(r.ctx, set, r.dir, export.Options{Kernels: &counters.KernelOptions{Stacks: true}})
+	require.NoError(t, err)
+	regions := recorder.Regions()
+	require.NoError(t, regions.Do(r.ctx, "outer", func() error {
+		require.NoError(t, launchKnown(stream, launch.VecAdd, launch.Scale, launch.Scale))
+		return regions.Do(r.ctx, "replay", graph.Launch)
+	}))
+	assert.Equal(t, fmt.Sprint([]int64{5 * waves}), r.stop(recorder))
+
+	got := map[string]int64{}
+	for _, s := range parseProfile(t, strings.NewReader(r.read("counters.pb.gz"))).Sample {
+		stack := stackOf(s)
+		if strings.HasPrefix(stack[0], "[graph]") {
+			stack[0] = "[graph]"
+		}
+		got[stack[0]+" "+stack[1]+" "+s.Label["region"][0]] += s.Value[0]
+	}
+	replayed := map[string]string{backend.Emu: "add_scale", backend.ROCm: "add_scale", backend.CUDA: "[graph]"}[name]
+	assert.Equal(t, map[string]int64{
+		"vecadd launchKnown outer": waves, "scale launchKnown outer": 2 * waves,
+		replayed + " checkCallers.func2 outer/replay": 2 * waves,
+	}, got)
+	outer := r.summary().Regions[0]
+	assert.Equal(t, fmt.Sprint([]int64{5 * waves}, []int64{3 * waves}), fmt.Sprint(outer.Inclusive, outer.Exclusive))
 }
 
 // BenchmarkRegionOnBackend times a region around no launch and around one,
