@@ -31,6 +31,7 @@ const (
 const (
 	PluginVariable = "NCCL_PROFILER_PLUGIN"
 	DirVariable    = "WAVECOUNT_COLLECTIVES_DIR"
+	JobVariable    = "WAVECOUNT_COLLECTIVES_JOB"
 )
 
 // Rank is the record of one rank of one communicator.
@@ -43,6 +44,8 @@ type Rank struct {
 	Ranks        int    `json:"ranks"`
 	Host         string `json:"host"`
 	PID          int    `json:"pid"`
+	// Job names the wavecount stat that ran the process, if one did.
+	Job string `json:"job,omitempty"`
 	// Interface is the plugin version that the library chose.
 	Interface int    `json:"interface"`
 	Mask      uint32 `json:"mask"`

@@ -13,6 +13,8 @@ type Report struct {
 	// Problems are those that the plugin met, in any process.
 	Problems     []string `json:"problems,omitempty"`
 	OmittedSpans uint64   `json:"omitted_spans,omitempty"`
+	// Earlier counts the communicators of earlier jobs, which are left out.
+	Earlier int `json:"earlier_communicators,omitempty"`
 }
 
 // Communicator is what its ranks recorded.
@@ -64,32 +66,74 @@ type Times struct {
 	Bus       *float64 `json:"bus_bandwidth,omitempty"`
 }
 
-// NewReport takes records oldest first. A rank that comes up again under the
-// same hash belongs to a new communicator.
+// NewReport takes records oldest first. If the folder was used again, it leaves
+// out what had ended before the newest wavecount stat's first communicator began.
 func NewReport(ranks []Rank) *Report {
+	var began time.Time
+	if len(ranks) > 0 {
+		newest := ranks[len(ranks)-1].Job
+		if newest != "" {
+			began = ranks[slices.IndexFunc(ranks, func(r Rank) bool { return r.Job == newest })].Created
+		}
+	}
+	report, left := newReport(ranks, func(r *Rank) bool { return r.Job == "" || !r.Written.Before(began) })
+	report.Earlier = left
+	return report
+}
+
+// JobReport covers the communicators in which a job had a rank.
+func JobReport(ranks []Rank, job string) *Report {
+	report, _ := newReport(ranks, func(r *Rank) bool { return r.Job == job })
+	return report
+}
+
+// newReport keeps the communicators that have a wanted rank, and counts the rest.
+func newReport(ranks []Rank, wanted func(*Rank) bool) (_ *Report, left int) {
+	report := &Report{Version: Version, Communicators: []Communicator{}}
+	for _, c := range communicators(ranks) {
+		records := c.inOrder()
+		if !slices.ContainsFunc(records, wanted) {
+			left++
+			continue
+		}
+		c.sumUp()
+		report.Communicators = append(report.Communicators, *c)
+		for _, r := range records {
+			report.Problems = append(report.Problems, r.Problems...)
+			report.OmittedSpans += r.OmittedSpans
+		}
+	}
+	report.Problems = slices.Compact(slices.Sorted(slices.Values(report.Problems)))
+	return report, left
+}
+
+// communicators groups the records. A rank that comes up again under the same
+// hash belongs to a new communicator.
+func communicators(ranks []Rank) (all []*Communicator) {
 	type identity struct {
 		hash  string
 		ranks int
 	}
-	report := &Report{Version: Version, Communicators: []Communicator{}}
-	lives := map[identity][]int{} // indexes of Communicators
+	lives := map[identity][]*Communicator{}
 	for i := range ranks {
 		r := &ranks[i]
 		id := identity{r.Communicator, r.Ranks}
-		life := slices.IndexFunc(lives[id], func(c int) bool { return report.Communicators[c].records[r.Rank] == nil })
+		life := slices.IndexFunc(lives[id], func(c *Communicator) bool { return c.records[r.Rank] == nil })
 		if life < 0 {
-			life, lives[id] = len(lives[id]), append(lives[id], len(report.Communicators))
-			report.Communicators = append(report.Communicators, Communicator{ID: r.Communicator, Name: r.Name, Ranks: r.Ranks, records: map[int]*Rank{}})
+			c := &Communicator{ID: r.Communicator, Name: r.Name, Ranks: r.Ranks, records: map[int]*Rank{}}
+			life, lives[id], all = len(lives[id]), append(lives[id], c), append(all, c)
 		}
-		report.Communicators[lives[id][life]].records[r.Rank] = r
-		report.Problems = append(report.Problems, r.Problems...)
-		report.OmittedSpans += r.OmittedSpans
+		lives[id][life].records[r.Rank] = r
 	}
-	report.Problems = slices.Compact(slices.Sorted(slices.Values(report.Problems)))
-	for i := range report.Communicators {
-		report.Communicators[i].sumUp()
+	return all
+}
+
+// Records returns the records that the report is made of.
+func (r *Report) Records() (records []*Rank) {
+	for i := range r.Communicators {
+		records = append(records, r.Communicators[i].inOrder()...)
 	}
-	return report
+	return records
 }
 
 // inOrder returns the records by rank.

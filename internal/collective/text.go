@@ -25,13 +25,16 @@ func (r *Report) WriteText(w io.Writer, top int) error {
 	if hidden > 0 {
 		fmt.Fprintf(&b, "\n%d more communicators; --top 0 lists all\n", hidden)
 	}
+	if r.Earlier > 0 {
+		fmt.Fprintf(&b, "\nLeft out: %d communicators of earlier jobs in the same folder.\n", r.Earlier)
+	}
 	if r.OmittedSpans > 0 {
 		fmt.Fprintf(&b, "\nThe trace lacks %d spans, which the figures above include.\n", r.OmittedSpans)
 	}
 	for _, problem := range r.Problems {
 		fmt.Fprintf(&b, "\nThe plugin reported: %s\n", problem)
 	}
-	_, err := io.WriteString(w, b.String())
+	_, err := io.WriteString(w, strings.TrimPrefix(b.String(), "\n"))
 	return err
 }
 

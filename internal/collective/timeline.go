@@ -67,6 +67,33 @@ func (r *Rank) Slices() ([]result.Slice, error) {
 	return all, nil
 }
 
+// WriteTrace writes the spans of some ranks as a Perfetto trace. If join is set
+// the trace is there already, and they are added to it.
+func WriteTrace(path string, join bool, ranks []*Rank) error {
+	fill := func(add func(result.Slice)) error {
+		for _, r := range ranks {
+			all, err := r.Slices()
+			if err != nil {
+				return err
+			}
+			for _, slice := range all {
+				add(slice)
+			}
+		}
+		return nil
+	}
+	if join {
+		return result.ExtendTrace(path, fill)
+	}
+	var origin time.Time
+	for _, r := range ranks {
+		if origin.IsZero() || r.Created.Before(origin) {
+			origin = r.Created
+		}
+	}
+	return result.WriteTrace(path, "collectives", origin, fill)
+}
+
 // lane holds the ends of the slices that are open on a track, outermost first.
 type lane []time.Time
 

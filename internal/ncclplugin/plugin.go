@@ -149,7 +149,7 @@ func (p *Plugin) Init(info Communicator) (Handle, Type) {
 		plugin: p, mask: mask, operations: map[string]*operation{}, flight: map[Handle]*call{}, streams: map[streamKey]*poller.Stream{},
 		record: collective.Rank{
 			Version: collective.Version, Communicator: fmt.Sprintf("%#016x", info.ID), Name: info.Name, Rank: info.Rank, Ranks: info.Ranks,
-			Host: host, PID: os.Getpid(), Interface: info.Interface, Mask: uint32(mask), Created: time.Now(),
+			Host: host, PID: os.Getpid(), Job: p.settings.job, Interface: info.Interface, Mask: uint32(mask), Created: time.Now(),
 		},
 	}
 	// Hash and rank are no identity: a job can use both again.

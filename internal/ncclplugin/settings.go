@@ -24,7 +24,7 @@ const (
 )
 
 type settings struct {
-	dir         string
+	dir, job    string
 	flags       driver.Flags
 	mask        Type
 	maskGiven   bool
@@ -49,6 +49,7 @@ func readSettings(getenv func(string) string) (s settings, problems []string) {
 		poller:     poller.Config{Interval: poller.DefaultInterval, Capacity: poller.DefaultCapacity},
 		traceSpans: 200_000, period: 200 * time.Millisecond, drain: 2 * time.Second,
 	}
+	s.job = getenv(collective.JobVariable)
 	if dir := getenv(collective.DirVariable); dir != "" {
 		s.dir = dir
 	}

@@ -92,6 +92,9 @@ func Hoist(dir, job string) error {
 	return os.Remove(from)
 }
 
+// ErrNoResults is what Load wraps for a folder that has none.
+var ErrNoResults = errors.New("no results")
+
 // Load reads every result in a folder and below it: ours, rocprofv3's and
 // PAPI's. The notes say what it left out or found amiss.
 func Load(dir string) (summaries []Summary, notes []string, err error) {
@@ -105,7 +108,7 @@ func Load(dir string) (summaries []Summary, notes []string, err error) {
 		return nil, nil, err
 	}
 	if len(l.found) == 0 {
-		return nil, nil, fmt.Errorf("%s holds no results: no %s, *%s or rank_*.json; `wavecount stat -o DIR` writes some", dir, RegionsFile, RowsFile)
+		return nil, nil, fmt.Errorf("%s holds %w: no %s, *%s or rank_*.json; `wavecount stat -o DIR` writes some", dir, ErrNoResults, RegionsFile, RowsFile)
 	}
 	all := len(l.found)
 	if l.found = latest(l.found); len(l.found) < all {
