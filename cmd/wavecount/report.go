@@ -16,9 +16,10 @@ var sections = map[string]report.SectionReader{}
 
 func newReport(flags *cli.Flags) *cobra.Command {
 	var options report.Options
+	var trace string
 	cmd := &cobra.Command{
 		Use:   "report DIR",
-		Short: "Show the top kernels and regions of a result folder",
+		Short: "Show the top kernels, regions and collectives of a result folder",
 		Long: "Report merges the processes, ranks, runs and passes in a result folder.\n" +
 			"It also reads rocprofv3's counter_collection.csv and PAPI's rank files.",
 		Args: cobra.ExactArgs(1),
@@ -26,7 +27,7 @@ func newReport(flags *cli.Flags) *cobra.Command {
 			if options.Top < 0 {
 				return cli.Usage(fmt.Errorf("--top is %d; give a count, or 0 for all", options.Top))
 			}
-			r, err := loadReport(args[0])
+			r, err := loadWithCollectives(args[0], trace)
 			if err != nil {
 				return err
 			}
@@ -53,6 +54,7 @@ func newReport(flags *cli.Flags) *cobra.Command {
 	}
 	cmd.Flags().IntVar(&options.Top, "top", 15, "list `N` kernels and N regions; 0 lists all, as --json does by default")
 	cmd.Flags().StringVar(&options.Sort, "sort", "", "rank by a `COUNTER`, by time or by calls (default: the first counter)")
+	cmd.Flags().StringVar(&trace, "trace", "", "also write the collectives of all ranks to `FILE`, as one Perfetto trace")
 	return cmd
 }
 

@@ -53,6 +53,7 @@ func newStat(flags *cli.Flags) *cobra.Command {
 	f.StringArrayVarP(&s.inputs, "input", "i", nil, "a rocprofv3 input `FILE`: text, YAML or JSON")
 	f.StringVarP(&s.options.Dir, "out", "o", "", "keep the result files in `DIR`, for wavecount report")
 	f.BoolVarP(&s.options.Kernels, "kernels", "k", false, "count each kernel apart, which runs them one at a time; implies intercept mode")
+	f.BoolVar(&s.options.Collectives, "collectives", false, "time NCCL's or RCCL's calls; counters are then read only if asked for")
 	f.IntVar(&s.top, "top", 20, "list at most `N` kernels, or with 0 all")
 	f.IntVarP(&s.options.Repeats, "repeat", "r", 1, "measure `N` times, and give the mean and the spread")
 	f.DurationVarP(&s.options.Interval, "interval", "I", 0, "also print the counts of each `TIME`, such as 500ms")
@@ -101,7 +102,11 @@ func (s *statCommand) run(cmd *cobra.Command, args []string) (err error) {
 		defer file.Close()
 		out = file
 	}
-	release, err := s.plan(cmd)
+	plan := s.plan
+	if s.options.Collectives {
+		plan = s.planCollectives
+	}
+	release, err := plan(cmd)
 	if err != nil {
 		return err
 	}

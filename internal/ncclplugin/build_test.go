@@ -4,7 +4,6 @@ package ncclplugin_test
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/internal/collective"
-	"github.com/wavecount/wavecount/internal/testenv"
+	"github.com/wavecount/wavecount/internal/inject/injecttest"
 )
 
 // built holds what is compiled once for all the tests.
@@ -47,25 +46,14 @@ func once(tb testing.TB, name string, build func(path string)) string {
 	return path
 }
 
-// goBuild compiles one of the commands.
-func goBuild(tb testing.TB, name string, args ...string) string {
-	tb.Helper()
-	testenv.Tool(tb, "cc")
-	return once(tb, name, func(path string) {
-		cmd := exec.CommandContext(tb.Context(), testenv.Tool(tb, "go"), slices.Concat([]string{"build", "-o", path}, args)...)
-		cmd.Env = append(os.Environ(), "CGO_ENABLED=1")
-		out, err := cmd.CombinedOutput()
-		require.NoError(tb, err, "%s", out)
-	})
-}
-
-// library returns libwavecount. A machine without Go names one in WAVECOUNT_LIB.
+// library returns libwavecount, linked once for all the tests.
 func library(tb testing.TB) string {
 	tb.Helper()
-	if path := os.Getenv("WAVECOUNT_LIB"); path != "" {
-		return path
-	}
-	return goBuild(tb, "libwavecount.so", "-buildmode=c-shared", "../../cmd/libwavecount")
+	return once(tb, "libwavecount.so", func(path string) {
+		data, err := os.ReadFile(injecttest.Library(tb))
+		require.NoError(tb, err)
+		require.NoError(tb, os.WriteFile(path, data, 0o755))
+	})
 }
 
 // environ returns the test's environment less the plugin's settings, plus more.

@@ -21,13 +21,13 @@ import (
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
-// cudaHost returns testdata/host.c on a libcuda of our own, and the settings
-// that keep the plugin from any real one.
+// cudaHost returns testdata/host.c on a libcuda of our own, and the setting
+// that keeps the plugin from any real one.
 func cudaHost(t *testing.T) (program string, env []string) {
 	t.Helper()
 	gpu := once(t, "libgpu.so", func(path string) { testenv.CC(t, "-shared", "-fPIC", "-o", path, "testdata/gpu.c") })
 	program = once(t, "host", func(path string) { testenv.CC(t, includeABI, "-o", path, "testdata/host.c", gpu, "-ldl") })
-	return program, []string{cuda.LibraryVariable + "=" + gpu, "WAVECOUNT_COLLECTIVES_CUPTI=0"}
+	return program, []string{cuda.LibraryVariable + "=" + gpu}
 }
 
 func hostCommand(t *testing.T, dir, args string, env ...string) *exec.Cmd {

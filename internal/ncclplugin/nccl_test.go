@@ -39,8 +39,8 @@ func selfSend(tb testing.TB, mode string, env ...string) string {
 
 func TestRealNCCLCountsSendsAndReceivesExactly(t *testing.T) {
 	for name, env := range map[string][]string{
-		"default":       nil,
-		"with channels": {"NCCL_PROFILE_EVENT_MASK=0xf47", "WAVECOUNT_COLLECTIVES_CUPTI=0"},
+		"default":                 nil,
+		"with channels and CUPTI": {"NCCL_PROFILE_EVENT_MASK=0xf47", "WAVECOUNT_COLLECTIVES_CUPTI=1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()

@@ -349,6 +349,12 @@ func TestEachFlagBuysItsOwnWork(t *testing.T) {
 	}
 }
 
+func TestCUPTIIsTakenOnlyOnRequest(t *testing.T) {
+	for value, want := range map[string]int{"": 0, "0": 0, "1": 1} {
+		t.Run(value, func(t *testing.T) { assert.Equal(t, want, newRig(t, nil, cuptiVariable+"="+value).watches) })
+	}
+}
+
 func TestFullPoolsAreCountedAndToldOnce(t *testing.T) {
 	r := newRig(t, func(s *settings) { s.poller.Capacity, s.traceSpans = 3, 4 })
 	for i := range uint64(10) {

@@ -29,9 +29,11 @@ type settings struct {
 	mask        Type
 	maskGiven   bool
 	ceHostTimed bool
-	cupti       bool
-	timeout     time.Duration
-	poller      poller.Config
+	// cupti is off unless asked for: whoever holds CUPTI's one subscription
+	// blinds a torch.profiler that the job starts later.
+	cupti   bool
+	timeout time.Duration
+	poller  poller.Config
 	// traceSpans bounds the spans that a process writes.
 	traceSpans int
 	// period is the least time between two versions of a record.
@@ -43,7 +45,7 @@ type settings struct {
 // readSettings keeps the default of each variable that it has to complain of.
 func readSettings(getenv func(string) string) (s settings, problems []string) {
 	s = settings{
-		dir: defaultDir, flags: driver.Spans | driver.Progress, cupti: true, timeout: watchdog.DefaultTimeout,
+		dir: defaultDir, flags: driver.Spans | driver.Progress, timeout: watchdog.DefaultTimeout,
 		// The poller's own watchdog stays off. It would give the work up, and a
 		// collective that was only slow would then never be seen to finish.
 		poller:     poller.Config{Interval: poller.DefaultInterval, Capacity: poller.DefaultCapacity},

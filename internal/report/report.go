@@ -113,7 +113,9 @@ func Load(dir string) (*Report, error) {
 
 // ReadSections fills in Sections, and notes those that have no reader.
 func (r *Report) ReadSections(readers map[string]SectionReader) error {
-	r.Sections = map[string]Section{}
+	if r.Sections == nil {
+		r.Sections = map[string]Section{}
+	}
 	for _, name := range slices.Sorted(maps.Keys(r.parts)) {
 		read := readers[name]
 		if read == nil {

@@ -127,11 +127,15 @@ func (r *Report) print(w io.Writer, o Options, chapters func(*printer) error) er
 // WriteText writes everything but the notes.
 func (r *Report) WriteText(w io.Writer, o Options) error {
 	return r.print(w, o, func(p *printer) error {
-		p.totals()
-		p.kernels()
-		p.regions()
+		if r.Processes > 0 {
+			p.totals()
+			p.kernels()
+			p.regions()
+		}
 		for _, name := range slices.Sorted(maps.Keys(r.Sections)) {
-			p.WriteString("\n")
+			if p.Len() > 0 {
+				p.WriteString("\n")
+			}
 			if err := r.Sections[name].WriteText(p, o.Top); err != nil {
 				return err
 			}

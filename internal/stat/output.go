@@ -49,6 +49,7 @@ func (o *Outcome) Result() *Result {
 	if o.Skipped > 0 {
 		r.lack(fmt.Sprintf("%d of %d runs were left out, since the command failed or was interrupted", o.Skipped, o.Skipped+len(o.Runs)))
 	}
+	r.addCollectives(o.Collectives)
 	if o.Plan == nil {
 		return r
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/atomicfile"
+	"github.com/wavecount/wavecount/internal/collective"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/result"
 )
@@ -29,8 +30,10 @@ type Options struct {
 
 	// Plan may be nil, and then the command runs with nothing counted.
 	Plan *Plan
-	// Library is libwavecount's path, which intercept mode needs.
+	// Library is libwavecount's path, which intercept mode and Collectives need.
 	Library string
+	// Collectives loads the library as the profiler plugin of NCCL and RCCL.
+	Collectives bool
 	// Kernels asks for per-kernel rows, as a pass with a filter does by itself.
 	Kernels bool
 	// Repeats is how often each pass is run, at least once.
@@ -50,6 +53,8 @@ type Outcome struct {
 	Runs    []Run
 	// Summaries are the results of every process of every run.
 	Summaries []result.Summary
+	// Collectives is nil unless they were asked for.
+	Collectives *collective.Report
 	// ExitCode is that of the last run, or that of a signal which forbade the next.
 	ExitCode int
 	// Skipped is how many runs were left undone.
@@ -98,6 +103,9 @@ func Measure(ctx context.Context, o Options) (outcome *Outcome, err error) {
 	if err := m.prepareFolders(); err != nil {
 		return nil, err
 	}
+	if o.Collectives {
+		m.loadPlugin()
+	}
 
 	outcome = &Outcome{Command: o.Command, Plan: o.Plan}
 	err = m.runAll(ctx, outcome)
@@ -107,6 +115,9 @@ func Measure(ctx context.Context, o Options) (outcome *Outcome, err error) {
 	var reading error
 	if outcome.Summaries, reading = result.Find(m.results, m.job); reading == nil && o.Dir != "" {
 		reading = m.finishFolder(outcome)
+	}
+	if o.Collectives && reading == nil {
+		outcome.Collectives, reading = m.readCollectives()
 	}
 	return outcome, multi.Join(err, reading)
 }
