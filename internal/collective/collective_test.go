@@ -90,6 +90,12 @@ func TestStraggler(t *testing.T) {
 	}
 }
 
+func TestOneLateStartMakesNoStraggler(t *testing.T) {
+	waitedOnce := timed("AllReduce", ms)
+	waitedOnce.Latency.Add(time.Minute)
+	assert.Nil(t, NewReport(job(with(timed("AllReduce", ms)), with(waitedOnce), with(waitedOnce))).Communicators[0].Straggler)
+}
+
 // at is a rank that has enqueued, started and finished so many AllReduces.
 func at(enqueued, started, finished uint64, wait *Wait) Rank {
 	stage := func(n uint64) Stage { return Stage{Count: n, Last: max(n, 1) - 1} }

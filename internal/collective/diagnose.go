@@ -26,6 +26,9 @@ type Straggler struct {
 
 // findStraggler relies on all ranks leaving a collective together. The last to
 // arrive then spends the least time in it, and no clocks need to agree.
+//
+// Each operation's longest call is left out, since ranks never start together
+// and one late start makes no straggler.
 func (c *Communicator) findStraggler() *Straggler {
 	var means []Straggler
 	for _, r := range c.inOrder() {
@@ -34,8 +37,8 @@ func (c *Communicator) findStraggler() *Straggler {
 			calls uint64
 		)
 		for _, o := range r.Operations {
-			if traitsOf(o.Name).meeting {
-				sum, calls = sum+o.Latency.Sum, calls+o.Latency.Count
+			if traitsOf(o.Name).meeting && o.Latency.Count > 0 {
+				sum, calls = sum+o.Latency.Sum-o.Latency.Max, calls+o.Latency.Count-1
 			}
 		}
 		if calls > 0 {

@@ -18,9 +18,10 @@ const Version = 1
 const (
 	// Folder is where the files go within a result folder.
 	Folder = "collectives"
-	// RecordSuffix and SpansSuffix end the names of a rank's two files.
+	// RecordSuffix ends the name of a rank's record.
 	RecordSuffix = ".rank.json"
-	SpansSuffix  = ".spans.jsonl"
+	// SpansSuffix ends the name of its spans.
+	SpansSuffix = ".spans.jsonl"
 
 	// CopyEngine ends the name of an operation that the copy engines ran. Those
 	// have sequence numbers of their own.

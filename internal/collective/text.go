@@ -26,7 +26,7 @@ func (r *Report) WriteText(w io.Writer, top int) error {
 		fmt.Fprintf(&b, "\n%d more communicators; --top 0 lists all\n", hidden)
 	}
 	if r.Earlier > 0 {
-		fmt.Fprintf(&b, "\nLeft out: %d communicators of earlier jobs in the same folder.\n", r.Earlier)
+		fmt.Fprintf(&b, "\nCommunicators of earlier jobs in this folder, left out: %d\n", r.Earlier)
 	}
 	if r.OmittedSpans > 0 {
 		fmt.Fprintf(&b, "\nThe trace lacks %d spans, which the figures above include.\n", r.OmittedSpans)
@@ -96,7 +96,7 @@ func (t *Times) cells() string {
 		return strings.Join(append(cells, "-", "-"), "\t")
 	}
 	for _, bandwidth := range []float64{*t.Algorithm, *t.Bus} {
-		cells = append(cells, mark+strconv.FormatFloat(bandwidth/1e9, 'f', 3, 64))
+		cells = append(cells, mark+formatBandwidth(bandwidth/1e9))
 	}
 	return strings.Join(cells, "\t")
 }
@@ -122,6 +122,14 @@ func (r Row) remarks() (text string) {
 		}
 	}
 	return text
+}
+
+// formatBandwidth never shows a small figure as zero.
+func formatBandwidth(x float64) string {
+	if x > 0 && x < 0.01 {
+		return strconv.FormatFloat(x, 'e', 1, 64)
+	}
+	return strconv.FormatFloat(x, 'f', 3, 64)
 }
 
 // formatTime keeps three digits.

@@ -85,7 +85,7 @@ func TestStatAndReportNameTheSlowedRank(t *testing.T) {
 	}
 }
 
-func TestReportNamesTheHaltedRankOfAKilledJob(t *testing.T) {
+func TestReportNamesTheSlowedAndTheHaltedRankOfAKilledJob(t *testing.T) {
 	for name, c := range map[string]struct {
 		version int
 		timeout string
@@ -98,9 +98,7 @@ func TestReportNamesTheHaltedRankOfAKilledJob(t *testing.T) {
 			var hosts []*exec.Cmd
 			for rank := range 4 {
 				args := fmt.Sprintf("version=%d rank=%d synchronize=1", c.version, rank)
-				if rank == 1 {
-					args += " halt=7"
-				}
+				args += map[int]string{1: " halt=7", 3: " late_us=100000"}[rank]
 				host := hostCommand(t, dir, args, shared, "WAVECOUNT_COLLECTIVES_TIMEOUT="+c.timeout)
 				require.NoError(t, host.Start())
 				hosts = append(hosts, host)
@@ -119,6 +117,7 @@ func TestReportNamesTheHaltedRankOfAKilledJob(t *testing.T) {
 			text := output(t, wavecount(t, "report", dir))
 			t.Log("\n" + text)
 			assert.Contains(t, text, "stuck at AllReduce sequence 7: rank 1 never enqueued it; ranks 0, 2-3 waited")
+			assert.Contains(t, text, "straggler: rank 3 ")
 			assert.Contains(t, text, "still running or killed: ranks 0-3")
 			stuck := reportOf(t, dir).Communicators[0].Stuck
 			assert.Equal(t, []int{1}, stuck.Ranks)
