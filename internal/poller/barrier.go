@@ -49,7 +49,7 @@ func (p *Poller) Flush(ctx context.Context) error {
 		return fmt.Errorf("the span poller: %w", driver.ErrClosed)
 	}
 	cut, told := p.sealed.last, p.losses.told
-	signal(p.hurry)
+	defer p.beginWait()()
 	for p.sealed.head != nil && p.sealed.head.seal <= cut {
 		switch {
 		case ctx.Err() != nil:
@@ -90,17 +90,18 @@ func (p *Poller) pending(cut uint64) string {
 func (s *Stream) Close(ctx context.Context) error {
 	p := s.poller
 	s.Release()
-	signal(p.hurry)
-	for ctx.Err() == nil {
+	p.mu.Lock()
+	endWait := p.beginWait()
+	p.mu.Unlock()
+	defer func() {
 		p.mu.Lock()
-		polled := p.nextPoll()
-		p.mu.Unlock()
-		select {
-		case <-s.gone:
-			return s.closeErr
-		case <-polled:
-		case <-ctx.Done():
-		}
+		defer p.mu.Unlock()
+		endWait()
+	}()
+	select {
+	case <-s.gone:
+		return s.closeErr
+	case <-ctx.Done():
 	}
 
 	p.mu.Lock()
@@ -110,7 +111,6 @@ func (s *Stream) Close(ctx context.Context) error {
 		err = fmt.Errorf("%s: gave up %d of its spans: %w", s.name, s.spans, worker.Why(ctx))
 	}
 	p.mu.Unlock()
-	signal(p.hurry)
 	limit := time.NewTimer(grace)
 	defer limit.Stop()
 	select {

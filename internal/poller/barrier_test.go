@@ -18,7 +18,7 @@ var errBroken = errors.New("broken")
 func (r *rig) flushing() bool {
 	r.Poller.mu.Lock()
 	defer r.Poller.mu.Unlock()
-	return r.changed != nil
+	return r.waiters > 0
 }
 
 // startFlush returns once the Flush has taken its cut.

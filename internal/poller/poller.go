@@ -104,6 +104,7 @@ type Poller struct {
 	lastID  uint64
 	sealed  sealedList
 	changed chan struct{} // closed after the next poll; nil if nobody waits
+	waiters int           // calls of Flush and Close, for which the poller hurries
 	stats   Stats
 	losses  losses
 }
@@ -206,16 +207,22 @@ func (p *Poller) takeWork(work *scratch) bool {
 	return true
 }
 
-// announce wakes those who wait for a poll, and reports whether there were any.
+// announce wakes those who wait for a poll, and reports whether anyone is in a hurry.
 func (p *Poller) announce() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.changed == nil {
-		return false
+	if p.changed != nil {
+		close(p.changed)
+		p.changed = nil
 	}
-	close(p.changed)
-	p.changed = nil
-	return true
+	return p.waiters > 0
+}
+
+// beginWait keeps the pauses short until end. Both need the mutex.
+func (p *Poller) beginWait() (end func()) {
+	p.waiters++
+	signal(p.hurry)
+	return func() { p.waiters-- }
 }
 
 // nextPoll needs the mutex.

@@ -292,10 +292,14 @@ func TestThePollerSleepsWhenNothingIsPending(t *testing.T) {
 
 func TestFlushDoesNotWaitOutALongInterval(t *testing.T) {
 	r := newRig(t, Config{Interval: time.Hour})
-	s := r.attach(r.device.Flowing())
+	q := r.device.Held()
+	s := r.attach(q)
 	for range 3 {
 		r.whole(s, "copy", Span{})
-		r.flush()
+		flushed := r.startFlush()
+		r.settled()
+		q.Reach(0, ms)
+		require.NoError(t, <-flushed)
 	}
 	assert.Len(t, r.done(), 3)
 }
