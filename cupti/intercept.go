@@ -5,7 +5,10 @@ package cupti
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
+	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-multierror"
 
@@ -39,6 +42,8 @@ type session struct {
 	sink   driver.Sink
 	detach func() error
 
+	restarting, spinning atomic.Bool // hints for lock
+
 	// turn is the lock over everything below. A channel serves the threads in
 	// order, so a reader that never pauses cannot starve a launch, and lets the
 	// core's calls give up.
@@ -61,7 +66,21 @@ type session struct {
 	kernels kernelTable
 }
 
-func (s *session) lock()   { s.turn <- struct{}{} }
+// lock takes the turn for a callback. Waking a thread that sleeps inside a C
+// call can take a good part of the time that a restart does, so one launch spins
+// through a restart if there are cores to spare.
+func (s *session) lock() {
+	const spareCores, patience = 4, 10 * time.Millisecond
+	if s.restarting.Load() && runtime.GOMAXPROCS(0) >= spareCores && s.spinning.CompareAndSwap(false, true) {
+		limit := hostNow() + patience
+		for busy := true; busy; {
+			busy = len(s.turn) > 0 && hostNow() < limit
+		}
+		s.spinning.Store(false)
+	}
+	s.turn <- struct{}{}
+}
+
 func (s *session) unlock() { <-s.turn }
 
 func (s *session) lockWithin(ctx context.Context) error {
@@ -160,6 +179,17 @@ func (s *session) replan(counters []driver.Counter, target uintptr) error {
 // Synchronize also delivers, since CUPTI has nothing to show for a range until
 // the profiler stops, and a launch in between would open another.
 func (s *session) Synchronize(ctx context.Context, cut driver.Ticket) error {
+	if err := s.deliver(ctx, cut); err != nil {
+		return err
+	}
+	// The reader has its values, and yielding runs it on this thread at once.
+	// If it launches straight away, it restarts the profiler itself.
+	runtime.Gosched()
+	s.restart()
+	return nil
+}
+
+func (s *session) deliver(ctx context.Context, cut driver.Ticket) error {
 	if err := s.lockWithin(ctx); err != nil {
 		return err
 	}
@@ -171,16 +201,26 @@ func (s *session) Synchronize(ctx context.Context, cut driver.Ticket) error {
 	if s.capturing {
 		return duringCapture("collecting the kernels that ran since it began")
 	}
-	err := s.onDevice(func() error {
-		if err := s.collect(); err != nil {
-			return err
-		}
-		return s.ranges.Restart()
-	})
-	if errors.Is(err, driver.ErrDeviceFault) {
+	if err := s.onDevice(s.collect); errors.Is(err, driver.ErrDeviceFault) {
 		return err
 	}
 	return nil // the tickets carry any other failure
+}
+
+// restart spares the next launch the wait for the profiler, unless that launch
+// is already here.
+func (s *session) restart() {
+	select {
+	case s.turn <- struct{}{}:
+	default:
+		return
+	}
+	defer s.unlock()
+	if s.ranges != nil && !s.capturing {
+		s.restarting.Store(true)
+		_ = s.onDevice(s.ranges.Restart) // the sink hears of a fault, and a launch arms again
+		s.restarting.Store(false)
+	}
 }
 
 func (s *session) Flush(context.Context) error { return nil }
@@ -191,6 +231,7 @@ func (s *session) Close(ctx context.Context) error {
 	}
 	if s.capturing && s.ranges != nil {
 		s.unlock()
+		s.device.hub.AwaitRecord() // the core waits on the record before it tries again
 		return duringCapture("releasing the counters")
 	}
 	err := s.finish()

@@ -86,9 +86,12 @@ func TestAgainstNsightCompute(t *testing.T) {
 		}
 		if os.Getenv(underNsightVariable) != "" {
 			runAll()
+			(&rig{t: t}).run(stream, 5)
 			return
 		}
-		want := nsight(t, slices.Concat(exactMetrics[0], exactMetrics[1], rateMetrics))
+		// The rates get a run of their own, with one pass, since a replay
+		// changes what the caches hold.
+		want, wantRates := nsight(t, slices.Concat(exactMetrics...)), nsight(t, rateMetrics)
 
 		r := open(t, counters.Intercept)
 		for _, metrics := range exactMetrics {
@@ -112,10 +115,10 @@ func TestAgainstNsightCompute(t *testing.T) {
 			r := open(t, mode)
 			unread, read := r.rates(stream, false), r.rates(stream, true)
 			for i, metric := range rateMetrics {
-				theirs := want["vecadd"][metric]
+				theirs := wantRates["vecadd"][metric]
 				t.Logf("%s %s: %.3f with 0 reads, %.3f with 100, ncu %.2f", mode, metric, unread[i].Float64(), read[i].Float64(), theirs)
-				assert.InEpsilon(t, unread[i].Float64(), read[i].Float64(), 0.1)
-				assert.InEpsilon(t, theirs, read[i].Float64(), 0.25)
+				assert.InEpsilon(t, unread[i].Float64(), read[i].Float64(), 0.05)
+				assert.InEpsilon(t, theirs, read[i].Float64(), 0.15)
 			}
 			require.NoError(t, r.lib.Close())
 		}

@@ -185,9 +185,9 @@ func (s *session) push(drain bool) error {
 		if err := s.collect(); err != nil {
 			return err
 		}
-		if err := s.ranges.Restart(); err != nil {
-			return err
-		}
+	}
+	if err := s.ranges.Restart(); err != nil {
+		return err
 	}
 	s.gate.Close()
 	if err := s.ranges.Push(); err != nil {

@@ -184,10 +184,10 @@ func (s *sampleStream) Close(context.Context) error {
 }
 
 // waitUntil is exact to a few microseconds. Go's timers can be a millisecond
-// late and the kernel's some 50 microseconds, so each hands over to the next,
-// and the last part is a spin.
+// late, and the kernel's a fifth of that in a virtual machine, so each hands
+// over to the next, and the last part is a spin.
 func waitUntil(ctx context.Context, due time.Duration) error {
-	const goSlack, kernelSlack = 2 * time.Millisecond, 70 * time.Microsecond
+	const goSlack, kernelSlack = 2 * time.Millisecond, 400 * time.Microsecond
 	for left := due - hostNow(); left > 0; left = due - hostNow() {
 		switch {
 		case left > goSlack:

@@ -13,7 +13,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 
 	"github.com/wavecount/wavecount/internal/cuda"
 )
@@ -27,7 +26,6 @@ const columnVariable = "WAVECOUNT_BENCH_COLUMN"
 func main() {
 	ctx := context.Background()
 	if column := os.Getenv(columnVariable); column != "" {
-		runtime.LockOSThread()
 		exitOn(measure(ctx, column))
 		return
 	}

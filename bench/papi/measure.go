@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
+	"strconv"
 	"testing"
 	"time"
 
@@ -121,8 +123,8 @@ func (w *work) bursts(prefix string, times int) {
 
 // reads times a read after each kernel, and the whole cycle, which also holds
 // what a column does before a launch or after a read.
-func (w *work) reads(count int, before func(), read func() uint64, after func()) {
-	for i := 1; i <= 90/count; i++ {
+func (w *work) reads(name string, times int, before func(), read func() uint64, after func()) {
+	for i := 1; i <= times; i++ {
 		start := time.Now()
 		before()
 		w.kernel()
@@ -132,14 +134,25 @@ func (w *work) reads(count int, before func(), read func() uint64, after func())
 		after()
 		cycle := time.Since(start)
 		expect(warps, i)
-		report(fmt.Sprint("read-", count), took)
-		report(fmt.Sprint("cycle-", count), cycle)
+		report("read-"+name, took)
+		report("cycle-"+name, cycle)
 	}
 }
 
-func (w *work) setReads(ctx context.Context, set *counters.EventSet, count int) {
-	values := must(set.Read(ctx))
-	w.reads(count, func() {}, func() uint64 { return must(set.ReadInto(ctx, values))[0].Uint64() }, func() {})
+// setReads measures from an ordinary goroutine, and then from one that is locked
+// to its thread, which the scheduler takes longer to wake.
+func (w *work) setReads(ctx context.Context, set *counters.EventSet) {
+	count := len(set.Events())
+	reads := func(name string) {
+		values := must(set.Accum(ctx))
+		w.reads(name, 90/count, func() {}, func() uint64 { return must(set.ReadInto(ctx, values))[0].Uint64() }, func() {})
+	}
+	reads(strconv.Itoa(count))
+	if count == 1 {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		reads("locked")
+	}
 }
 
 // opening times set-up, and reports the memory that it adds.
@@ -162,12 +175,12 @@ func measureIntercept(ctx context.Context) {
 		lib = must(counters.Open(ctx, counters.WithMode(counters.Intercept)))
 		start(3)
 	})
-	w.setReads(ctx, set, 3)
+	w.setReads(ctx, set)
 	quickReads(ctx, set, "idle-3")
 	must(set.Stop(ctx))
 
 	start(1)
-	w.setReads(ctx, set, 1)
+	w.setReads(ctx, set)
 	quickReads(ctx, set, "idle-1")
 	w.bursts("", 11)
 	must(set.Stop(ctx))
@@ -195,7 +208,7 @@ func measureSampling(ctx context.Context) {
 	}
 
 	check(set.Start(ctx))
-	w.setReads(ctx, set, 1)
+	w.setReads(ctx, set)
 	cpu := func() time.Duration {
 		var usage unix.Rusage
 		check(unix.Getrusage(unix.RUSAGE_SELF, &usage))
@@ -220,6 +233,7 @@ func measureSampling(ctx context.Context) {
 
 // measureFloor makes the bare CUPTI calls, with no callback and no ledger.
 func measureFloor(context.Context) {
+	runtime.LockOSThread() // CUPTI needs the context that the work leaves current
 	w := loadWork()
 	var lib *cuptiapi.Library
 	var config *cuptiapi.Config
@@ -234,7 +248,7 @@ func measureFloor(context.Context) {
 	})
 	reads := func(count int) {
 		var warps uint64
-		w.reads(count, func() { check(ranges.Push()) }, func() uint64 {
+		w.reads(strconv.Itoa(count), 90/count, func() { check(ranges.Push()) }, func() uint64 {
 			check(ranges.Pop())
 			check(ranges.Collect(func(_ int, values []float64) error {
 				warps += uint64(values[0])

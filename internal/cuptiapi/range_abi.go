@@ -177,7 +177,7 @@ func (r *Ranges) stop() error {
 }
 
 // Full reports whether Collect must come before the next Push.
-func (r *Ranges) Full() bool { return r.pushed == RangeCapacity }
+func (r *Ranges) Full() bool { return r.started && r.pushed == RangeCapacity }
 
 // Push waits for the context's work in flight, and opens a range.
 func (r *Ranges) Push() error {
@@ -192,7 +192,7 @@ func (r *Ranges) Pop() error {
 }
 
 // Collect stops the profiler and passes on the metrics of each range since it
-// started, in order. Restart must follow.
+// started, in order. Restart must come before the next Push.
 func (r *Ranges) Collect(each func(index int, values []float64) error) error {
 	if err := r.stop(); err != nil {
 		return err
@@ -220,8 +220,12 @@ func (r *Ranges) Collect(each func(index int, values []float64) error) error {
 	return nil
 }
 
-// Restart makes room for RangeCapacity more ranges.
+// Restart makes room for RangeCapacity more ranges, if Collect has stopped the
+// profiler.
 func (r *Ranges) Restart() error {
+	if r.started {
+		return nil
+	}
 	if err := r.clear(); err != nil {
 		return err
 	}

@@ -44,6 +44,14 @@ func (h *Hub) onRecord(id capture.ID) bool {
 	return known
 }
 
+// AwaitRecord returns once package capture has every capture that the listeners
+// have heard of. They hear first, so that the watchdog still runs while they
+// wait for kernels. Do not call it under a listener's lock.
+func (h *Hub) AwaitRecord() {
+	h.captureMu.Lock()
+	defer h.captureMu.Unlock()
+}
+
 // beginCapture returns false if the capture was already on record.
 func (h *Hub) beginCapture(id capture.ID, context uintptr) bool {
 	h.captureMu.Lock()
