@@ -128,8 +128,7 @@ func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	wishes := stat.Inspect(input, events)
-	if s.options.Kernels || wishes.Filtered {
+	if s.options.Kernels || request.Filtered() {
 		if s.Mode == counters.Sampling {
 			return nil, cli.Usage(errors.New("sampling mode cannot tell kernels apart, as --kernels and kernel filters must; use --mode intercept"))
 		}
@@ -142,7 +141,7 @@ func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
 	}
 	// By then the counts are out, and the command's exit code matters more.
 	release = func() { _ = session.Close() }
-	s.options.Plan, err = stat.NewPlan(cmd.Context(), session.Library, request, wishes.Pinned, cmd.ErrOrStderr())
+	s.options.Plan, err = stat.NewPlan(cmd.Context(), session.Library, request, cmd.ErrOrStderr())
 	if err == nil && session.Mode() == counters.Intercept {
 		if s.options.Library, err = inject.FindLibrary(); err != nil {
 			err = fmt.Errorf("intercept mode loads a library into the command, and --mode sampling does not: %w", err)

@@ -38,7 +38,7 @@ func (p *Plan) runs() int {
 
 // NewPlan splits a request into passes. An empty one gets the portable events
 // that fit one pass. Unless some event names a device, every GPU is counted.
-func NewPlan(ctx context.Context, lib *counters.Library, request *passes.Request, pinned bool, warnings io.Writer) (*Plan, error) {
+func NewPlan(ctx context.Context, lib *counters.Library, request *passes.Request, warnings io.Writer) (*Plan, error) {
 	split, err := request.Split(ctx, lib, warnings)
 	if request.Empty() {
 		split, err = defaultPass(lib)
@@ -48,7 +48,7 @@ func NewPlan(ctx context.Context, lib *counters.Library, request *passes.Request
 	}
 	plan := &Plan{Library: lib}
 	for _, p := range split {
-		pass := Pass{Pass: p, EveryGPU: !pinned}
+		pass := Pass{Pass: p, EveryGPU: !request.Pinned()}
 		for _, name := range p.Events {
 			event, err := lib.Lookup(name)
 			if err == nil {
@@ -57,7 +57,6 @@ func NewPlan(ctx context.Context, lib *counters.Library, request *passes.Request
 			if err != nil {
 				return nil, err
 			}
-			pass.EveryGPU = pass.EveryGPU && event.Device == 0
 		}
 		plan.Passes = append(plan.Passes, pass)
 	}

@@ -38,7 +38,7 @@ func TestSamplingCountsWhatRunsMeanwhile(t *testing.T) {
 
 	request, err := passes.Read("", []string{"waves"}, t.Output())
 	require.NoError(t, err)
-	plan, err := stat.NewPlan(t.Context(), lib, request, false, t.Output())
+	plan, err := stat.NewPlan(t.Context(), lib, request, t.Output())
 	require.NoError(t, err)
 	outcome, err := stat.Measure(t.Context(), stat.Options{
 		Command: []string{"echo"}, Env: os.Environ(), Streams: stat.Streams{Out: onWrite(launch), Err: io.Discard},
