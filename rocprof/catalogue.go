@@ -44,7 +44,7 @@ func newCatalogue(gpu *rocsdk.GPU) (*catalogue, error) {
 			if all.byName[info.Name] != nil {
 				continue
 			}
-			c := &counter{info, sync.OnceValues(func() ([]rocsdk.Dimension, error) { return gpu.Dimensions(id) })}
+			c := &counter{info, sync.OnceValues(func() ([]rocsdk.Dimension, error) { return gpu.Dimensions(info) })}
 			all.byName[c.Name], all.sorted = c, append(all.sorted, c)
 		}
 		slices.SortFunc(all.sorted, func(a, b *counter) int { return strings.Compare(a.Name, b.Name) })
@@ -85,7 +85,7 @@ func (c *catalogue) Lookup(name string) (expr.Definition, error) {
 	}
 	definition := expr.Definition{Block: found.Block}
 	for _, d := range dimensions {
-		definition.Dimensions = append(definition.Dimensions, expr.Dimension{Name: d.Name, Size: d.Size})
+		definition.Dimensions = append(definition.Dimensions, expr.Dimension(d))
 	}
 	return definition, nil
 }

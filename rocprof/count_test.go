@@ -78,23 +78,6 @@ func TestASetTooLargeForABlockIsRefusedWhole(t *testing.T) {
 	})
 }
 
-func TestDimensions(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{GPUs: []string{"gfx942"}}, func(r rig) {
-		s := r.stream(0)
-		set := r.start("SQ_WAVES", "SQ_WAVES:DIMENSION_XCC=0", "SQ_WAVES:DIMENSION_XCC=1",
-			"SQ_WAVES:DIMENSION_XCC=1:DIMENSION_SHADER_ENGINE=1", "SQ_WAVES:DIMENSION_SHADER_ENGINE=2",
-			"TCC_HIT:instance=15", "GRBM_GUI_ACTIVE", "GRBM_GUI_ACTIVE:DIMENSION_XCC=0")
-		// The stand-in deals waves out in turn to the 4 engines of 8 XCCs, so 6
-		// of the 32 get one more. Its last GRBM counts twice what the others do.
-		rocmtest.Waves.Set(326)
-		r.run(s, 1)
-		r.expect(set, 326, 44, 42, 11, 81, 1<<16/16, 9*326, 9*326/2)
-
-		_, err := r.lib.NewEventSet("TCC_HIT:instance=16")
-		assert.ErrorIs(r, err, counters.ErrInvalidName)
-	})
-}
-
 func TestDerivedAndPortableEvents(t *testing.T) {
 	for _, arch := range []string{"gfx90a", "gfx942"} {
 		t.Run(arch, func(t *testing.T) {

@@ -154,7 +154,7 @@ func (d *device) newConfig(p *plan) (rocsdk.Config, error) {
 	var refusal *driver.Error
 	if errors.Is(err, driver.ErrConflict) && errors.As(err, &refusal) {
 		refusal.Detail = fmt.Sprintf("a block of %s has too few slots for %s", d, strings.Join(p.Hardware, ", "))
-		refusal.Remedy = "count them in separate passes, which wavecount check works out"
+		refusal.Remedy = passesRemedy
 	}
 	return config, err
 }

@@ -132,7 +132,7 @@ func mayProfile() bool {
 // warnings names the settings that may spoil a GPU's counts. We change none.
 func warnings(tool *rocsdk.Tool, index int, g *rocsdk.GPU) []string {
 	var list []string
-	if strings.HasPrefix(g.Arch, "gfx11") || strings.HasPrefix(g.Arch, "gfx12") {
+	if isRDNA3OrLater(g) {
 		path := fmt.Sprintf("/sys/class/drm/renderD%d/device/power_dpm_force_performance_level", g.RenderMinor)
 		text, err := os.ReadFile(rocpath.System(path))
 		if level := strings.TrimSpace(string(text)); err == nil && !strings.HasPrefix(level, "profile_") {

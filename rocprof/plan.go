@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/wavecount/wavecount/counters/driver"
@@ -19,21 +20,23 @@ type plan struct {
 	*expr.Plan
 	tool    *rocsdk.Tool
 	ids     []uint64
-	sources map[uint16]source // by the Key of their counters
+	sources []source
 	config  rocsdk.Config
 
-	mu sync.Mutex // covers the rest
-	// slots remembers where each record goes. Only the SDK can take a record's
-	// ID apart, and asking costs a call for each dimension.
-	slots  map[uint64]int
+	mu sync.Mutex // covers the rest, and each source's filled
+	// owners remembers whose each record is, since asking the SDK costs a call.
+	owners map[uint64]*source
 	cells  []float64
 	values []uint64
 }
 
 type source struct {
 	expr.Source
-	// axes are the SDK's own descriptions of Dimensions.
-	axes []rocsdk.Dimension
+	key uint16
+	// basic says that its records are the hardware's registers, and narrow that
+	// those have 32 bits.
+	basic, narrow bool
+	filled        int
 }
 
 func (d *device) plan(counters []driver.Counter) (*plan, error) {
@@ -42,7 +45,7 @@ func (d *device) plan(counters []driver.Counter) (*plan, error) {
 		return nil, err
 	}
 	p := &plan{
-		Plan: layout, tool: d.tool, sources: map[uint16]source{}, slots: map[uint64]int{},
+		Plan: layout, tool: d.tool, owners: map[uint64]*source{},
 		cells: make([]float64, layout.Records), values: make([]uint64, len(counters)),
 	}
 	for _, from := range layout.Sources {
@@ -50,41 +53,50 @@ func (d *device) plan(counters []driver.Counter) (*plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		s := source{Source: from}
-		for _, wanted := range from.Dimensions {
-			known, err := c.dimensions()
-			if err != nil {
-				return nil, err
-			}
-			s.axes = append(s.axes, known[slices.IndexFunc(known, func(d rocsdk.Dimension) bool { return d.Name == wanted.Name })])
-		}
-		p.ids, p.sources[c.Key()] = append(p.ids, c.ID), s
+		p.ids = append(p.ids, c.ID)
+		p.sources = append(p.sources, source{Source: from, key: c.Key(), basic: c.Block != "", narrow: c.Block == "SQ" && isRDNA3OrLater(d.gpu)})
 	}
-	return p, nil
+	return p, d.checkSQ(layout)
 }
+
+func isRDNA3OrLater(g *rocsdk.GPU) bool {
+	return strings.HasPrefix(g.Arch, "gfx11") || strings.HasPrefix(g.Arch, "gfx12")
+}
+
+// checkSQ refuses the sets that the SDK accepts, and then aborts on when it first
+// counts them. It takes gfx12 to have twice the SQ registers that it has, and
+// overlooks that an accumulation needs a second one for what it accumulates.
+func (d *device) checkSQ(p *expr.Plan) error {
+	const registers = 8
+	var names []string
+	for _, name := range p.Hardware {
+		c, err := d.catalogue.find(name)
+		if err != nil {
+			return err
+		}
+		if c.Block == "SQ" {
+			names = append(names, name)
+		}
+	}
+	if need := len(names) + p.Accumulations; need > registers {
+		return &driver.Error{
+			Kind:   driver.ErrConflict,
+			Detail: fmt.Sprintf("the SQ block of %s has %d slots, and %s need %d", d, registers, strings.Join(names, ", "), need),
+			Remedy: passesRemedy,
+		}
+	}
+	return nil
+}
+
+const passesRemedy = "count them in separate passes, which wavecount check works out"
 
 // decode passes the values of one dispatch or sample to use, which must not keep
 // them. Anything but exactly the expected records is an ErrLost.
 func (p *plan) decode(records []rocsdk.Record, use func(values []uint64)) error {
-	if len(records) != p.Records {
-		return lost("rocprofiler-sdk gave %d values where %d were due", len(records), p.Records)
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// With the number right, a doubled record leaves a NaN for Reduce to refuse.
-	for i := range p.cells {
-		p.cells[i] = math.NaN()
-	}
-	for i := range records {
-		slot, known := p.slots[records[i].ID]
-		if !known {
-			var err error
-			if slot, err = p.locate(records[i].ID); err != nil {
-				return err
-			}
-			p.slots[records[i].ID] = slot
-		}
-		p.cells[slot] = records[i].Value
+	if err := p.place(records); err != nil {
+		return err
 	}
 	if err := p.Reduce(p.cells, p.values); err != nil {
 		return err
@@ -93,27 +105,66 @@ func (p *plan) decode(records []rocsdk.Record, use func(values []uint64)) error 
 	return nil
 }
 
-func (p *plan) locate(record uint64) (int, error) {
+// place fills the cells. A counter's records come in the order of its cells.
+func (p *plan) place(records []rocsdk.Record) error {
+	for i := range p.sources {
+		p.sources[i].filled = 0
+	}
+	for i := range records {
+		s, err := p.owner(records[i].ID)
+		if err != nil {
+			return err
+		}
+		if s.narrow && records[i].Value == math.MaxUint32 {
+			return &driver.Error{
+				Kind: driver.ErrLost, Detail: "a 32-bit register of " + s.Name + " is full",
+				Remedy: "count shorter kernels, or in sampling mode stop every set and start again sooner",
+			}
+		}
+		if s.filled < s.Records {
+			p.cells[s.Offset+s.filled] = records[i].Value
+		}
+		s.filled++
+	}
+	for i := range p.sources {
+		if s := &p.sources[i]; s.filled != s.Records {
+			return lost("rocprofiler-sdk gave %d values of %s where its dimensions %v call for %d", s.filled, s.Name, s.Dimensions, s.Records)
+		}
+	}
+	return nil
+}
+
+func (p *plan) owner(record uint64) (*source, error) {
+	if s := p.owners[record]; s != nil {
+		return s, nil
+	}
 	key, err := p.tool.RecordCounter(record)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	s, known := p.sources[key]
-	if !known {
-		return 0, lost("rocprofiler-sdk gave a value of counter %d, which was not asked for", key)
+	i := slices.IndexFunc(p.sources, func(s source) bool { return s.key == key })
+	if i < 0 {
+		return nil, lost("rocprofiler-sdk gave a value of counter %d, which was not asked for", key)
 	}
-	rank := 0
-	for _, axis := range s.axes {
-		position, err := p.tool.RecordPosition(record, axis)
-		if err != nil {
-			return 0, err
+	p.owners[record] = &p.sources[i]
+	return &p.sources[i], nil
+}
+
+// fallen names a basic counter of which a register, as last decoded, holds less
+// than it does in before. It updates before. The other registers could hide such
+// a fall in the counter's sum.
+func (p *plan) fallen(before []float64) (name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, s := range p.sources {
+		for i := s.Offset; s.basic && i < s.Offset+s.Records; i++ {
+			if p.cells[i] < before[i] {
+				name = s.Name
+			}
 		}
-		if position < 0 || position >= axis.Size {
-			return 0, lost("rocprofiler-sdk gave %s at %s=%d, of only %d", s.Name, axis.Name, position, axis.Size)
-		}
-		rank = rank*axis.Size + position
 	}
-	return s.Offset + rank, nil
+	copy(before, p.cells)
+	return name
 }
 
 func lost(format string, args ...any) error {

@@ -19,8 +19,10 @@ type stream struct {
 	counters []driver.Counter
 	began    time.Time
 	records  []rocsdk.Record
-	previous []uint64
-	running  bool
+	// previous and registers are the last sample, as values and as records.
+	previous  []uint64
+	registers []float64
+	running   bool
 }
 
 func (d sampler) Sample(_ context.Context, counters []driver.Counter) (driver.SampleStream, error) {
@@ -31,7 +33,10 @@ func (d sampler) Sample(_ context.Context, counters []driver.Counter) (driver.Sa
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{device: d.device, plan: p, counters: counters, began: time.Now(), previous: make([]uint64, len(counters))}
+	s := &stream{
+		device: d.device, plan: p, counters: counters, began: time.Now(),
+		previous: make([]uint64, len(counters)), registers: make([]float64, p.Records),
+	}
 	if s.running = p.config != 0; s.running {
 		if err := d.gpu.StartSampling(p.config); err != nil {
 			return nil, err
@@ -61,12 +66,16 @@ func (s *stream) Poll(_ context.Context, dst []uint64) (driver.Timestamp, error)
 	if err := s.plan.decode(s.records, func(values []uint64) { copy(dst, values) }); err != nil {
 		return 0, err
 	}
+	fallen := s.plan.fallen(s.registers)
 	for i, before := range s.previous {
 		if dst[i] < before {
-			return 0, &driver.Error{
-				Kind: driver.ErrLost, Detail: string(s.counters[i]) + " went backwards on " + s.String() + ", so it was reset or has overflowed",
-				Remedy: "stop other profilers that use the GPU, and start the set again",
-			}
+			fallen = string(s.counters[i])
+		}
+	}
+	if fallen != "" {
+		return 0, &driver.Error{
+			Kind: driver.ErrLost, Detail: fallen + " went backwards on " + s.String() + ", so it was reset or has overflowed",
+			Remedy: "stop other profilers that use the GPU, and start the set again",
 		}
 	}
 	copy(s.previous, dst)

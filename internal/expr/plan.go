@@ -28,6 +28,8 @@ type Plan struct {
 	Records int
 	// Hardware lists the basic counters that take up slots in their blocks.
 	Hardware []string
+	// Accumulations is how many of those are accumulated, which takes a second slot.
+	Accumulations int
 
 	counters []driver.Counter
 	terms    []*scalar
@@ -70,6 +72,9 @@ func (c *Compiler) Plan(counters []driver.Counter) (*Plan, error) {
 			}
 		}
 		p.Hardware = append(p.Hardware, s.counter)
+		if s.resolution != "" {
+			p.Accumulations++
+		}
 	}
 	return p, nil
 }

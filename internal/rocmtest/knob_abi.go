@@ -42,6 +42,8 @@ const (
 	Truncate Knob = "truncate"
 	// Reset zeroes the sampled counters at each sample, as another profiler would.
 	Reset Knob = "reset"
+	// Wrap zeroes the first record of each sample, as an overflow would.
+	Wrap Knob = "wrap"
 	// StartStatus is what starting a counting context returns.
 	StartStatus Knob = "start_status"
 	// SampleStatus is what sampling returns.

@@ -56,7 +56,8 @@ type Machine struct {
 	// ABI defaults to ROCm70.
 	ABI ABI
 	// GPUs are architectures, and default to one gfx90a. The SDK has counters
-	// for gfx90a, gfx942 and gfx1100 only. GPU i is at PCI bus 0x10*(i+1).
+	// for gfx90a, gfx942, gfx1100 and gfx1201 only. With "/small" after it, a GPU
+	// has one XCC and an eighth of the 104 CUs. GPU i is at PCI bus 0x10*(i+1).
 	GPUs []string
 	// Env holds more variables, as KEY=value. They win over the stand-in's own.
 	Env []string

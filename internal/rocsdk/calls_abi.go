@@ -84,9 +84,3 @@ func (l *library) RecordCounter(record uint64) (uint16, error) {
 	err := l.call("query_record_counter_id", uintptr(record), uintptr(unsafe.Pointer(&id)))
 	return Counter{ID: id}.Key(), err
 }
-
-// RecordPosition returns a record's place along one dimension.
-func (l *library) RecordPosition(record uint64, dimension Dimension) (position int, err error) {
-	err = l.call("query_record_dimension_position", uintptr(record), uintptr(dimension.id), uintptr(unsafe.Pointer(&position)))
-	return position, err
-}

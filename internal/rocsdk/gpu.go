@@ -43,13 +43,6 @@ type Counter struct {
 // the rest of an ID.
 func (c Counter) Key() uint16 { return uint16(c.ID) }
 
-// Dimension is one axis of a counter's records.
-type Dimension struct {
-	Name string
-	Size int
-	id   uint64
-}
-
 // Config is the SDK's handle of counters that can be counted together.
 type Config uint64
 
@@ -93,15 +86,6 @@ func (g *GPU) CounterIDs() ([]uint64, error) {
 
 // Counter describes one of CounterIDs.
 func (g *GPU) Counter(id uint64) (Counter, error) { return g.tool.counterInfo(id) }
-
-// Dimensions returns the axes of a counter.
-func (g *GPU) Dimensions(id uint64) ([]Dimension, error) {
-	var dimensions []Dimension
-	err := list(g.tool.library, func(d dimensionInfo) {
-		dimensions = append(dimensions, Dimension{Name: dl.GoString(d.Name), Size: int(d.Size), id: d.ID})
-	}, "iterate_counter_dimensions", uintptr(id), callbacks().list, 0)
-	return dimensions, err
-}
 
 // DestroyConfig frees a config. The SDK aborts if a dispatch is given it later.
 func (g *GPU) DestroyConfig(config Config) error {

@@ -25,7 +25,7 @@ var functions = []string{
 	"configure_callback_tracing_service", "configure_device_counting_service", "create_buffer",
 	"create_context", "flush_buffer", "force_configure", "get_timestamp",
 	"iterate_agent_supported_counters", "iterate_counter_dimensions", "query_available_agents",
-	"query_counter_info", "query_record_counter_id", "query_record_dimension_position",
+	"query_counter_info", "query_record_counter_id",
 	"sample_device_counting_service", "start_context", "stop_context",
 }
 

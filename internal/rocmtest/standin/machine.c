@@ -127,9 +127,15 @@ static void build_machine(void) {
   for (char *arch; machine.count < MAX_GPUS && (arch = strsep(&rest, ",")) && *arch;) {
     int i = machine.count++;
     struct gpu *gpu = &machine.gpus[i];
+    char *small = strstr(arch, "/small");
+    if (small) *small = 0;
     snprintf(gpu->arch, sizeof gpu->arch, "%s", arch);
     gpu->wave_size = strncmp(arch, "gfx9", 4) ? 32 : 64;
-    gpu->xccs = strcmp(arch, "gfx942") ? 1 : 8;
+    bool mi300 = !strcmp(arch, "gfx942"), radeon = gpu->wave_size == 32;
+    gpu->xccs = mi300 && !small ? 8 : 1;
+    gpu->engines = mi300 || radeon ? 4 * gpu->xccs : 8;
+    gpu->arrays = radeon ? 2 * gpu->engines : gpu->engines;
+    gpu->cus = small ? 13 : 104;
     gpu->location = knob(PARTITIONED) ? 0x1000 + i : 0x1000 * (i + 1);
     gpu->uuid = 0x5eed000000000001 + i;
     machine.hip_order[i] = i;

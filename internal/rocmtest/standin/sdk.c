@@ -82,8 +82,10 @@ status rocprofiler_query_available_agents(int abi, status (*call)(int, const voi
     const struct gpu *gpu = &m->gpus[i];
     agents[i + 1] = (rocprofiler_agent_v0_t){
         .size = sizeof *agents, .id = agent_of(i), .type = ROCPROFILER_AGENT_TYPE_GPU,
-        .simd_count = 416, .simd_per_cu = 4, .cu_count = 104, .array_count = 8,
-        .simd_arrays_per_engine = 1, .wave_front_size = gpu->wave_size, .num_xcc = gpu->xccs,
+        .simd_count = 4 * gpu->cus, .simd_per_cu = 4, .cu_count = gpu->cus,
+        .array_count = gpu->arrays, .num_shader_banks = gpu->engines,
+        .simd_arrays_per_engine = gpu->arrays / gpu->engines,
+        .wave_front_size = gpu->wave_size, .num_xcc = gpu->xccs,
         .location_id = gpu->location, .drm_render_minor = 128 + i, .name = gpu->arch,
         .product_name = "Stand-in GPU", .node_id = i + 1, .logical_node_id = i + 1,
         .logical_node_type_id = i,

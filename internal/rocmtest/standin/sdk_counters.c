@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MI200 = 1, MI300 = 2, RDNA3 = 4, CDNA = MI200 | MI300, ALL = 7 };
-enum { XCC = 1, SHADER_ENGINE = 3, INSTANCE = 7 };
+enum { MI200 = 1, MI300 = 2, RDNA3 = 4, RDNA4 = 8, CDNA = MI200 | MI300, RDNA = RDNA3 | RDNA4, ALL = 15 };
+enum { XCC = 1, SHADER_ENGINE = 3, SHADER_ARRAY = 5, WGP = 6, INSTANCE = 7 };
+enum { SQ_REGISTERS = 8, MAX_RANK = 5, MAX_RECORDS = 160 };
 enum source { NOTHING, WAVES_RUN, READ, WRITTEN, BUSY, ELAPSED };
 
 // A basic counter counts its source times mul over div.
@@ -26,7 +27,7 @@ static const struct counter {
     BASIC(ALL, SQ, INSTS_SALU, WAVES_RUN, 5, 1), BASIC(ALL, SQ, INSTS_SMEM, WAVES_RUN, 3, 1),
     BASIC(ALL, SQ, INSTS_LDS, NOTHING, 0, 1), BASIC(CDNA, SQ, INSTS_VMEM_RD, WAVES_RUN, 2, 1),
     BASIC(CDNA, SQ, INSTS_VMEM_WR, WAVES_RUN, 1, 1), BASIC(ALL, SQ, BUSY_CYCLES, BUSY, 8, 1),
-    BASIC(RDNA3, SQ, INSTS_WAVE32, WAVES_RUN, 20, 1),
+    BASIC(RDNA, SQ, INSTS_WAVE32, WAVES_RUN, 20, 1),
     BASIC(CDNA, SQ, ACTIVE_INST_VALU, BUSY, 26, 1), BASIC(CDNA, SQ, LEVEL_WAVES, WAVES_RUN, 2, 1),
     BASIC(CDNA, TCC, REQ, READ, 1, 32), BASIC(CDNA, TCC, HIT, READ, 1, 128),
     BASIC(CDNA, TCC, MISS, READ, 3, 128), BASIC(MI200, TCC, EA_RDREQ, READ, 3, 128),
@@ -36,11 +37,11 @@ static const struct counter {
     BASIC(MI300, TCC, EA0_WRREQ, WRITTEN, 1, 64), BASIC(MI300, TCC, EA0_WRREQ_64B, WRITTEN, 1, 64),
     DERIVED(ALL, CU_NUM, "simd_count/simd_per_cu"),
     DERIVED(ALL, SQ_WAVES_sum, "reduce(SQ_WAVES,sum)"),
-    DERIVED(MI200 | RDNA3, Wavefronts, "SQ_WAVES_sum"),
+    DERIVED(MI200 | RDNA, Wavefronts, "SQ_WAVES_sum"),
     DERIVED(ALL, GPU_UTIL, "100*reduce(GRBM_GUI_ACTIVE,max)/reduce(GRBM_COUNT,max)"),
-    DERIVED(MI200 | RDNA3, GPUBusy, "GPU_UTIL"),
+    DERIVED(MI200 | RDNA, GPUBusy, "GPU_UTIL"),
     DERIVED(MI200, L2CacheHit, "100*reduce(TCC_HIT,sum)/(reduce(TCC_HIT,sum)+reduce(TCC_MISS,sum))"),
-    DERIVED(MI200 | RDNA3, VALUInsts, "reduce(SQ_INSTS_VALU,sum)/SQ_WAVES_sum"),
+    DERIVED(MI200 | RDNA, VALUInsts, "reduce(SQ_INSTS_VALU,sum)/SQ_WAVES_sum"),
     DERIVED(CDNA, VALUBusy, "100*reduce(SQ_ACTIVE_INST_VALU,sum)/CU_NUM/reduce(GRBM_GUI_ACTIVE,max)"),
     DERIVED(CDNA, MeanOccupancyPerCU,
             "reduce(accumulate(SQ_LEVEL_WAVES,HIGH_RES),sum)/reduce(GRBM_GUI_ACTIVE,max)/CU_NUM"),
@@ -49,11 +50,14 @@ static const struct counter {
     DERIVED(MI300, FETCH_SIZE, "(64*(reduce(TCC_BUBBLE,sum)+reduce(TCC_EA0_RDREQ,sum))"
                                "-32*reduce(TCC_EA0_RDREQ_32B,sum))/1024"),
     DERIVED(MI300, WRITE_SIZE, "32*(reduce(TCC_EA0_WRREQ,sum)+reduce(TCC_EA0_WRREQ_64B,sum))/1024"),
+    BASIC(CDNA | RDNA4, TA, TA_BUSY, BUSY, 1, 1), DERIVED(CDNA | RDNA4, TA_BUSY_avr, "reduce(TA_TA_BUSY,avr)"),
+    {RDNA4, "SQC_ICACHE_REQ", "SQ", "", WAVES_RUN, 4, 1}, {RDNA4, "SQC_ICACHE_HITS", "SQ", "", WAVES_RUN, 3, 1},
 };
 
 static int arch_of(int gpu) {
   const char *arch = standin_machine()->gpus[gpu].arch;
-  return !strcmp(arch, "gfx90a") ? MI200 : !strcmp(arch, "gfx942") ? MI300 : !strcmp(arch, "gfx1100") ? RDNA3 : 0;
+  return !strcmp(arch, "gfx90a") ? MI200 : !strcmp(arch, "gfx942") ? MI300
+       : !strcmp(arch, "gfx1100") ? RDNA3 : !strcmp(arch, "gfx1201") ? RDNA4 : 0;
 }
 
 // Each architecture has ids of its own. 7.2 also puts the GPU in the upper half.
@@ -64,7 +68,7 @@ static uint64_t counter_id(int gpu, int index) {
 static const struct counter *find_counter(uint64_t id) {
   if ((id & 127) >= COUNT(counters) || (ROCM >= 72 ? id >> 32 < 2 : id >> 16 != 0)) return NULL;
   const struct counter *c = &counters[id & 127];
-  return c->archs & (id >> 8 & 7) ? c : NULL;
+  return c->archs & (id >> 8 & ALL) ? c : NULL;
 }
 
 status rocprofiler_iterate_agent_supported_counters(uint64_t agent,
@@ -93,23 +97,51 @@ status rocprofiler_query_counter_info(uint64_t id, int abi, rocprofiler_counter_
   return OK;
 }
 
-static size_t dimensions(const struct counter *c, int arch,
-                         rocprofiler_counter_record_dimension_info_t out[3]) {
-  size_t n = 0;
-  out[n++] = (typeof(*out)){"DIMENSION_INSTANCE", strcmp(c->block, "TCC") ? 1 : arch == MI300 ? 16 : 32, INSTANCE};
-  if (!strcmp(c->block, "SQ"))
-    out[n++] = (typeof(*out)){"DIMENSION_SHADER_ENGINE", arch == MI200 ? 8 : 4, SHADER_ENGINE};
-  if (*c->block) out[n++] = (typeof(*out)){"DIMENSION_XCC", arch == MI300 ? 8 : 1, XCC};
+typedef rocprofiler_counter_record_dimension_info_t dimension;
+
+// registers lists the copies of a counter in the order that they are read, the
+// outermost loop first.
+static size_t registers(const struct counter *c, int index, dimension out[MAX_RANK]) {
+  const struct gpu *gpu = &standin_machine()->gpus[index];
+  int arch = arch_of(index);
+  bool sq = !strcmp(c->block, "SQ"), ta = !strcmp(c->block, "TA");
+  size_t n = 0, instances = 1;
+  if (!strcmp(c->block, "TCC")) instances = arch == MI300 ? 16 : 32;
+  if (ta) instances = arch & RDNA ? 2 : (gpu->cus + gpu->arrays - 1) / gpu->arrays + 1;
+  if (*c->block && gpu->xccs > 1) out[n++] = (dimension){"DIMENSION_XCC", gpu->xccs, XCC};
+  if (!sq || arch & CDNA) out[n++] = (dimension){"DIMENSION_INSTANCE", instances, INSTANCE};
+  if (sq || ta) out[n++] = (dimension){"DIMENSION_SHADER_ENGINE", gpu->engines / gpu->xccs, SHADER_ENGINE};
+  if ((sq || ta) && arch & RDNA) {
+    out[n++] = (dimension){"DIMENSION_SHADER_ARRAY", 2, SHADER_ARRAY};
+    out[n++] = (dimension){"DIMENSION_WGP", (gpu->cus / 2 + gpu->arrays - 1) / gpu->arrays, WGP};
+  }
   return n;
 }
 
-status rocprofiler_iterate_counter_dimensions(
-    uint64_t id, status (*call)(uint64_t, const rocprofiler_counter_record_dimension_info_t *, size_t, void *),
-    void *arg) {
+// stated is what the SDK says of a GPU's registers. ROCm 6 gives each XCC the
+// engines of all, and gfx12's TA has no WGPs.
+static size_t stated(const struct counter *c, int gpu, dimension out[MAX_RANK]) {
+  size_t n = registers(c, gpu, out);
+  for (size_t d = 0; d < n && ROCM < 70; d++)
+    if (out[d].id == SHADER_ENGINE) out[d].instance_size = standin_machine()->gpus[gpu].engines;
+  return n - (out[n - 1].id == WGP && !strcmp(c->block, "TA"));
+}
+
+// Before 7.2 the GPUs of an architecture overwrite each other's dimensions. The
+// list is in no useful order.
+status rocprofiler_iterate_counter_dimensions(uint64_t id, status (*call)(uint64_t, const dimension *, size_t, void *),
+                                              void *arg) {
   const struct counter *c = find_counter(id);
   if (!c) return ERR(COUNTER_NOT_FOUND);
-  rocprofiler_counter_record_dimension_info_t list[3];
-  call(id, list, dimensions(c, id >> 8 & 7, list), arg);
+  dimension by_id[INSTANCE + 1] = {0}, list[MAX_RANK];
+  for (int gpu = 0; gpu < standin_machine()->count; gpu++) {
+    if (id != counter_id(gpu, id & 127)) continue;
+    for (size_t d = stated(c, gpu, list); d--;) by_id[list[d].id] = list[d];
+  }
+  size_t n = 0;
+  for (int d = INSTANCE; d; d--)
+    if (by_id[d].name) list[n++] = by_id[d];
+  call(id, list, n, arg);
   return OK;
 }
 
@@ -133,26 +165,38 @@ static uint64_t total(const struct counter *c, struct work w) {
   return sources[c->source] * c->mul / c->div;
 }
 
+// label is the position that the id of a counter's i'th record claims. ROCm 6
+// leaves out the instance, and an id too large for the stated dimensions wraps.
+static uint64_t label(const struct counter *c, int gpu, uint64_t i) {
+  dimension list[MAX_RANK];
+  uint64_t id = 0;
+  for (size_t d = stated(c, gpu, list); d--; i /= list[d].instance_size)
+    if (ROCM >= 70 || list[d].id != INSTANCE) id |= i % list[d].instance_size << (list[d].id - 1) * DIMENSION_BITS;
+  return id;
+}
+
 record *read_counters(const struct config *config, struct work work, size_t *count) {
-  record *records = malloc(config->count * 128 * sizeof *records + 1);
+  record *records = malloc(config->count * MAX_RECORDS * sizeof *records + 1);
+  int sq_registers = 0;
   *count = 0;
   for (int k = config->count - 1; k >= 0; k--) {
     const struct counter *c = &counters[config->counters[k]];
-    rocprofiler_counter_record_dimension_info_t list[3];
-    size_t rank = dimensions(c, arch_of(config->gpu), list);
+    bool sq = !strcmp(c->block, "SQ");
+    sq_registers += *c->expression ? 2 : sq;
+    dimension list[MAX_RANK];
     uint64_t n = 1, sum = total(c, work);
-    for (size_t d = 0; d < rank; d++) n *= list[d].instance_size;
+    for (size_t d = registers(c, config->gpu, list); d--;) n *= list[d].instance_size;
     for (uint64_t i = 0; i < n; i++) {
-      uint64_t id = counter_id(config->gpu, config->counters[k]) << 48, rest = i;
-      for (size_t d = 0; d < rank; rest /= list[d++].instance_size)
-        id |= rest % list[d].instance_size << (list[d].id - 1) * DIMENSION_BITS;
+      uint64_t id = counter_id(config->gpu, config->counters[k]) << 48 | label(c, config->gpu, i);
       // Each XCC's GRBM counts the same time, and the last counts the most of it.
       double value = !strcmp(c->block, "GRBM") ? (i == n - 1 ? sum : sum / 2) : sum / n + (i < sum % n);
+      if (sq && arch_of(config->gpu) & RDNA && value > UINT32_MAX) value = UINT32_MAX;
       // The one formula that a config may hold. Its accumulate counts 416 a wave.
       if (*c->expression) value = work.busy ? 416.0 * work.waves / work.busy / 104 : 0;
       records[(*count)++] = (record){.id = id, .counter_value = value, .agent_id = agent_of(config->gpu)};
     }
   }
+  if (sq_registers > SQ_REGISTERS) standin_misuse("a config needs %d registers of SQ", sq_registers);
   return records;
 }
 
@@ -172,14 +216,18 @@ bool copy_config(uint64_t id, struct config *out) {
   return e;
 }
 
+static const char *block_of(int index) { return *counters[index].block ? counters[index].block : "SQ"; }
+
+// Like the SDK's check, this gives an accumulate one slot, and gfx12's SQ sixteen.
 static status add_counter(struct config *config, int index) {
-  const char *block = counters[index].block;
-  int used = 0, slots = !strcmp(block, "SQ") ? 8 : !strcmp(block, "TCC") ? 4 : 2;
-  if (!*block && !strstr(counters[index].expression, "accumulate"))
+  const char *block = block_of(index);
+  int used = 0, slots = !strcmp(block, "TCC") ? 4 : 2;
+  if (!strcmp(block, "SQ")) slots = arch_of(config->gpu) == RDNA4 ? 16 : SQ_REGISTERS;
+  if (!*counters[index].block && !strstr(counters[index].expression, "accumulate"))
     standin_misuse("the stand-in does not evaluate %s", counters[index].name);
   for (int i = 0; i < config->count; i++) {
     if (config->counters[i] == index) return OK;
-    used += !strcmp(counters[config->counters[i]].block, block);
+    used += !strcmp(block_of(config->counters[i]), block);
   }
   if (used == slots) return ERR(EXCEEDS_HW_LIMIT);
   config->counters[config->count++] = index;

@@ -173,6 +173,7 @@ status rocprofiler_sample_device_counting_service(uint64_t id, uint64_t user_dat
   record *records = read_counters(&c->config, (struct work){
       now.waves - base.waves, now.bytes_read - base.bytes_read, now.bytes_written - base.bytes_written,
       now.busy - base.busy, now.elapsed - base.elapsed}, &count);
+  if (knob(WRAP) && count) records[0].counter_value = 0;
   if (knob(TRUNCATE)) count = 0;
   struct buffer *b = c->buffer;
   LOCK();
