@@ -3,6 +3,7 @@
 package rocprof_test
 
 import (
+	"cmp"
 	"slices"
 	"testing"
 
@@ -17,22 +18,23 @@ var fourGPUs = []string{"gfx90a", "gfx90a", "gfx90a", "gfx90a"}
 
 func TestDeviceIsHIPsOrdinal(t *testing.T) {
 	for name, m := range map[string]rocmtest.Machine{
-		"indices":    {Env: []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}},
-		"6.3":        {Env: []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}, ABI: rocmtest.ROCm63},
-		"UUIDs":      {Env: []string{"ROCR_VISIBLE_DEVICES=" + rocmtest.UUID(3) + ",0", "CUDA_VISIBLE_DEVICES=0"}},
-		"partitions": {Env: []string{"HIP_VISIBLE_DEVICES=3", rocmtest.Partitioned.Env(1)}},
-		// We and the stand-in read "03" differently, so only HIP's answer helps.
-		"an odd mask": {Env: []string{"HIP_VISIBLE_DEVICES=03"}},
+		"indices":                   {Env: []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}},
+		"6.3":                       {Env: []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}, ABI: rocmtest.ROCm63},
+		"UUIDs":                     {Env: []string{"ROCR_VISIBLE_DEVICES=" + rocmtest.UUID(3) + ",0", "CUDA_VISIBLE_DEVICES=0"}},
+		"partitions":                {Env: []string{"HIP_VISIBLE_DEVICES=3", rocmtest.Partitioned.Env(1)}},
+		"partitions at one address": {Env: []string{"HIP_VISIBLE_DEVICES=3", rocmtest.Partitioned.Env(2)}},
+		// No mask shows these, so only HIP's answer helps.
+		"skipped GPUs":       {Env: []string{rocmtest.Skipped.Env(3)}},
+		"skipped partitions": {Env: []string{rocmtest.Skipped.Env(3), rocmtest.Partitioned.Env(1)}},
 	} {
 		m.GPUs = fourGPUs
 		t.Run(name, func(t *testing.T) {
 			inEachMode(t, m, func(r rig) {
 				gpus := r.gpus()
 				require.Len(r, gpus, 1)
-				address := "0000:40:00.0"
-				if name == "partitions" {
-					address = "0000:10:00.3"
-				}
+				address := cmp.Or(map[string]string{
+					"partitions": "0000:10:00.3", "skipped partitions": "0000:10:00.3", "partitions at one address": "0000:10:00.0",
+				}[name], "0000:40:00.0")
 				assert.Equal(r, []string{rocmtest.UUID(3), address}, []string{gpus[0].UUID, gpus[0].PCIAddress})
 				countOnce(r)
 				_, err := r.lib.NewEventSet("SQ_WAVES:device=1")
@@ -44,7 +46,7 @@ func TestDeviceIsHIPsOrdinal(t *testing.T) {
 }
 
 func TestAnAmbiguousPartitionIsNotGuessed(t *testing.T) {
-	m := rocmtest.Machine{GPUs: fourGPUs, Env: []string{"HIP_VISIBLE_DEVICES=03", rocmtest.Partitioned.Env(1)}}
+	m := rocmtest.Machine{GPUs: fourGPUs, Env: []string{rocmtest.Skipped.Env(3), rocmtest.Partitioned.Env(2)}}
 	intercepting(t, m, func(r rig) {
 		assert.ErrorContains(r, r.gpus()[0].Err, "4 GPUs at 0000:10:00.0")
 		_, err := r.lib.NewEventSet("rocm:::SQ_WAVES:device=0")

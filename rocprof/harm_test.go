@@ -196,3 +196,28 @@ func TestAFaultThatTheProgramNeverWaitsFor(t *testing.T) {
 		assert.ErrorContains(r, err, "hipErrorIllegalAddress")
 	})
 }
+
+func TestARefusedLaunchIsNoFaultAndKeepsItsError(t *testing.T) {
+	const launchFailure = 719
+	for _, abi := range []rocmtest.ABI{rocmtest.ROCm64, rocmtest.ROCm70} {
+		t.Run(abi.String(), func(t *testing.T) {
+			on(t, rocmtest.Machine{ABI: abi}, func(t *testing.T) {
+				// The driver is called directly, so that it polls on the launcher's thread.
+				conn, err := rocprof.New().Open(t.Context(), driver.Config{Mode: driver.Sampling})
+				require.NoError(t, err)
+				devices, err := conn.Devices(t.Context())
+				require.NoError(t, err)
+				stream, err := devices[0].(driver.Sampler).Sample(t.Context(), nil)
+				require.NoError(t, err)
+
+				runtime.LockOSThread()
+				defer runtime.UnlockOSThread()
+				r := rig{T: t}
+				require.Equal(t, launchFailure, tryLaunch(r, "fault", 1, 1024))
+				_, err = stream.Poll(t.Context(), nil)
+				require.NoError(t, err)
+				assert.Equal(t, launchFailure, callHIP(r, "hipGetLastError"))
+			})
+		})
+	}
+}

@@ -42,7 +42,11 @@ func endCapture(r rig, name string, stream uintptr) int {
 
 // launchByName launches a kernel without a body on the null stream.
 func launchByName(r rig, symbol string, groups, groupSize uintptr) {
+	require.Zero(r, tryLaunch(r, symbol, groups, groupSize))
+}
+
+func tryLaunch(r rig, symbol string, groups, groupSize uintptr) int {
 	module := createInHIP(r, "hipModuleLoadData", uintptr(unsafe.Pointer(dl.CString(symbol))))
 	function := createInHIP(r, "hipModuleGetFunction", module, uintptr(unsafe.Pointer(dl.CString(symbol))))
-	require.Zero(r, callHIP(r, "hipModuleLaunchKernel", function, groups, 1, 1, groupSize, 1, 1, 0, 0, 0, 0))
+	return callHIP(r, "hipModuleLaunchKernel", function, groups, 1, 1, groupSize, 1, 1, 0, 0, 0, 0)
 }

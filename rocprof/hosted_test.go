@@ -18,10 +18,21 @@ import (
 )
 
 func TestLoadedByTheSDKAsATool(t *testing.T) {
-	m := rocmtest.Machine{GPUs: fourGPUs, Env: []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}}
-	for _, mode := range modes {
-		t.Run(mode.String(), func(t *testing.T) {
-			on(t, m, func(t *testing.T) {
+	// Each set of masks leaves the fourth GPU as the last device.
+	for name, c := range map[string]struct {
+		mode    counters.Mode
+		masks   []string
+		devices int
+	}{
+		"intercept":         {counters.Intercept, []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}, 1},
+		"sampling":          {counters.Sampling, []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}, 1},
+		"a mask for OpenCL": {counters.Intercept, []string{"GPU_DEVICE_ORDINAL=1"}, 4},
+		"a repeat for HIP":  {counters.Intercept, []string{"HIP_VISIBLE_DEVICES=1,1,3, 2"}, 2},
+		"a repeat for ROCr": {counters.Intercept, []string{"ROCR_VISIBLE_DEVICES=1,0x3,1,2"}, 2},
+	} {
+		mode := c.mode
+		t.Run(name, func(t *testing.T) {
+			on(t, rocmtest.Machine{GPUs: fourGPUs, Env: c.masks}, func(t *testing.T) {
 				path := filepath.Join(t.TempDir(), "tool.so")
 				testenv.CC(t, "-shared", "-fPIC", "-o", path, "testdata/tool.c")
 				tool, err := dl.Open(dl.Local, path)
@@ -33,7 +44,7 @@ func TestLoadedByTheSDKAsATool(t *testing.T) {
 				ready := func() {
 					calls := rocmtest.HIPCalls.Get()
 					r = open(t, mode)
-					set = r.start("SQ_WAVES")
+					set = r.start("SQ_WAVES:device=0")
 					assert.Equal(t, calls, rocmtest.HIPCalls.Get())
 				}
 				purego.SyscallN(tool.Symbol("set_forward"), purego.NewCallback(func() uintptr {
@@ -45,7 +56,8 @@ func TestLoadedByTheSDKAsATool(t *testing.T) {
 				launchByName(r, "first", 4096, 256)
 				require.Zero(t, callHIP(r, "hipDeviceSynchronize"))
 				r.expect(set, waves)
-				assert.Equal(t, rocmtest.UUID(3), r.gpus()[0].UUID)
+				require.Len(t, r.gpus(), c.devices)
+				assert.Equal(t, rocmtest.UUID(3), r.gpus()[c.devices-1].UUID)
 			})
 		})
 	}

@@ -22,13 +22,13 @@ import (
 const topology = "/sys/class/kfd/kfd/topology/nodes"
 
 // maskVariables hide GPUs from HIP.
-var maskVariables = []string{"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"}
+var maskVariables = []string{"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}
 
 // describedVariables are those that a bug report should show.
 var describedVariables = append([]string{
 	"ROCM_PATH", "PAPI_ROCM_ROOT", "PAPI_ROCP_SDK_ROOT", "PAPI_ROCP_SDK_LIB", "ROCPROFILER_METRICS_PATH",
 	"ROCP_TOOL_LIBRARIES", "ROCP_HSA_INTERCEPT", "ROCP_METRICS", "HSA_TOOLS_LIB", "HSA_OVERRIDE_GFX_VERSION",
-	"AQLPROFILE_READ_API", "AMD_DIRECT_DISPATCH", "WAVECOUNT_ROCM_SYSROOT",
+	"AQLPROFILE_READ_API", "AMD_DIRECT_DISPATCH", "GPU_DEVICE_ORDINAL", "WAVECOUNT_ROCM_SYSROOT", ownWorkVariable,
 }, maskVariables...)
 
 // checkMachine finds what can be known to be wrong before any library is loaded.
@@ -124,9 +124,39 @@ func uuid(g *rocsdk.GPU) string {
 	return ""
 }
 
+// mayProfile reports whether the kernel will let the SDK lock a GPU. A capability
+// within a user namespace, such as a rootless container's, does not count.
 func mayProfile() bool {
+	users, err := os.ReadFile(rocpath.System("/proc/self/uid_map"))
+	if err == nil && !slices.Equal(strings.Fields(string(users)), []string{"0", "0", "4294967295"}) {
+		return false
+	}
 	capabilities, _ := strconv.ParseUint(field("/proc/self/status", "CapEff:"), 16, 64)
 	return capabilities&(1<<unix.CAP_PERFMON|1<<unix.CAP_SYS_ADMIN) != 0
+}
+
+// ownWorkVariable, set to 1, accepts samples that leave out other processes.
+const ownWorkVariable = "WAVECOUNT_ROCM_OWN_WORK"
+
+// checkMaySample refuses samples that would leave out work in silence. Most
+// blocks count only the queues that are switched on for it. The SDK switches on
+// those that it sees being made, and for the rest it needs the lock.
+func checkMaySample(tool *rocsdk.Tool) error {
+	switch {
+	case mayProfile():
+		return nil
+	case tool.Late:
+		return &driver.Error{
+			Kind: driver.ErrPermission, Detail: "HIP started first, and without CAP_PERFMON samples leave out the queues that it had made",
+			Remedy: "open the counters before the program's first call of HIP, or " + rocsdk.PerfmonRemedy,
+		}
+	case os.Getenv(ownWorkVariable) != "1":
+		return &driver.Error{
+			Kind: driver.ErrPermission, Detail: "without CAP_PERFMON, samples leave out the kernels of other processes",
+			Remedy: rocsdk.PerfmonRemedy + "; to count only this process's, use intercept mode or set " + ownWorkVariable + "=1",
+		}
+	}
+	return nil
 }
 
 // warnings names the settings that may spoil a GPU's counts. We change none.
@@ -141,7 +171,7 @@ func warnings(tool *rocsdk.Tool, index int, g *rocsdk.GPU) []string {
 		}
 	}
 	if tool.Mode == driver.Sampling && !mayProfile() {
-		list = append(list, "without CAP_PERFMON, samples may be inaccurate or leave out other processes; "+rocsdk.PerfmonRemedy)
+		list = append(list, "without CAP_PERFMON, samples leave out other processes, and another profiler can spoil them; "+rocsdk.PerfmonRemedy)
 	}
 	if tool.Mode == driver.Intercept && !rocsdk.DirectDispatch() {
 		list = append(list, "AMD_DIRECT_DISPATCH=0 hides which thread launched a kernel, so thread-scoped sets fail; unset it")
@@ -150,7 +180,7 @@ func warnings(tool *rocsdk.Tool, index int, g *rocsdk.GPU) []string {
 		list = append(list, "HIP's calls are not traced, so graph captures and device faults go unseen; open the counters before the first call of HIP")
 	}
 	if tool.BestEffort() {
-		list = append(list, "ROCm 6.3 has known counting faults before 6.3.2; prefer ROCm 6.4 or 7")
+		list = append(list, "ROCm 6.3 has known counting faults before 6.3.2, and its samples leave out other processes; prefer ROCm 6.4 or 7")
 	}
 	return list
 }

@@ -3,6 +3,7 @@
 package rocprof
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -22,21 +23,18 @@ type place struct {
 }
 
 func pciAddress(g *rocsdk.GPU) string {
-	return fmt.Sprintf("%04x:%02x:%02x.%x", g.Domain, g.Location>>8, g.Location>>3&31, g.Location&7)
+	return fmt.Sprintf("%04x:%02x:%02x.%x", g.Domain, g.Location>>8&255, g.Location>>3&31, g.Location&7)
 }
 
 // placesByMasks works HIP's ordinals out from the environment, as HIP does.
 // ROCR_VISIBLE_DEVICES filters and orders first, and HIP's own mask indexes the
-// result.
+// result. GPU_DEVICE_ORDINAL is documented as a mask too, but only OpenCL reads it.
 func placesByMasks(gpus []*rocsdk.GPU) []place {
-	if mask, set := os.LookupEnv(maskVariables[0]); set {
-		gpus = applyMask(gpus, mask)
+	if mask, set := os.LookupEnv("ROCR_VISIBLE_DEVICES"); set {
+		gpus = applyROCrMask(gpus, mask)
 	}
-	for _, name := range maskVariables[1:] {
-		if mask := os.Getenv(name); mask != "" {
-			gpus = applyMask(gpus, mask)
-			break
-		}
+	if mask := cmp.Or(os.Getenv("HIP_VISIBLE_DEVICES"), os.Getenv("CUDA_VISIBLE_DEVICES")); mask != "" {
+		gpus = applyHIPMask(gpus, mask)
 	}
 	places := make([]place, len(gpus))
 	for i, g := range gpus {
@@ -45,15 +43,34 @@ func placesByMasks(gpus []*rocsdk.GPU) []place {
 	return places
 }
 
-// applyMask keeps the GPUs that a list names by index or by the start of a UUID.
-// The list ends at an entry that names no single GPU, or one named before.
-func applyMask(gpus []*rocsdk.GPU, mask string) []*rocsdk.GPU {
+// applyHIPMask keeps the GPUs that a list names by index or by the start of a
+// UUID. The list ends at an entry that names none, and repeats are passed over.
+func applyHIPMask(gpus []*rocsdk.GPU, mask string) []*rocsdk.GPU {
+	var kept []*rocsdk.GPU
+	for entry := range strings.SplitSeq(mask, ",") {
+		i := slices.IndexFunc(gpus, func(g *rocsdk.GPU) bool {
+			return entry == strconv.Itoa(slices.Index(gpus, g)) || strings.HasPrefix(entry, "GPU-") && strings.HasPrefix(uuid(g), entry)
+		})
+		if i < 0 {
+			break
+		}
+		if !slices.Contains(kept, gpus[i]) {
+			kept = append(kept, gpus[i])
+		}
+	}
+	return kept
+}
+
+// applyROCrMask is laxer about spelling, but the list also ends at a repeat and at
+// an entry that names several GPUs.
+func applyROCrMask(gpus []*rocsdk.GPU, mask string) []*rocsdk.GPU {
 	var kept []*rocsdk.GPU
 	for entry := range strings.SplitSeq(mask, ",") {
 		entry = strings.ToLower(strings.TrimSpace(entry))
+		index, err := strconv.ParseInt(entry, 0, 32)
 		var named []*rocsdk.GPU
 		for i, g := range gpus {
-			if entry == strconv.Itoa(i) || strings.HasPrefix(entry, "gpu-") && strings.HasPrefix(strings.ToLower(uuid(g)), entry) {
+			if err == nil && int(index) == i || strings.HasPrefix(entry, "gpu-") && strings.HasPrefix(strings.ToLower(uuid(g)), entry) {
 				named = append(named, g)
 			}
 		}
@@ -67,21 +84,16 @@ func applyMask(gpus []*rocsdk.GPU, mask string) []*rocsdk.GPU {
 
 // placesByAddress ties HIP's ordinals to GPUs by the addresses that HIP reports.
 //
-// Those may lack the function number, which is all that tells the partitions of
-// one GPU apart. For partitions the masks decide, provided that what they
-// predict agrees with HIP on every device.
+// The function number tells the partitions of one GPU apart. Where the kernel gives
+// them all the same, the masks decide, provided that what they predict agrees with
+// HIP on every device.
 func placesByAddress(gpus []*rocsdk.GPU, addresses []string, predicted []place) []place {
-	sameCard := func(a, b string) bool {
-		a, _, _ = strings.Cut(a, ".")
-		b, _, _ = strings.Cut(b, ".")
-		return strings.EqualFold(a, b)
-	}
-	if slices.EqualFunc(predicted, addresses, func(p place, address string) bool { return sameCard(p.address, address) }) {
+	if slices.EqualFunc(predicted, addresses, func(p place, address string) bool { return p.address == address }) {
 		return predicted
 	}
 	places := make([]place, len(addresses))
 	for i, address := range addresses {
-		matches := slices.DeleteFunc(slices.Clone(gpus), func(g *rocsdk.GPU) bool { return !sameCard(pciAddress(g), address) })
+		matches := slices.DeleteFunc(slices.Clone(gpus), func(g *rocsdk.GPU) bool { return pciAddress(g) != address })
 		if len(matches) == 1 {
 			places[i] = place{gpu: matches[0], address: pciAddress(matches[0])}
 			continue

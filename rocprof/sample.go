@@ -29,6 +29,9 @@ func (d sampler) Sample(_ context.Context, counters []driver.Counter) (driver.Sa
 	if err := d.tool.Err(); err != nil {
 		return nil, err
 	}
+	if err := checkMaySample(d.tool); err != nil {
+		return nil, err
+	}
 	p, err := d.prepare(counters)
 	if err != nil {
 		return nil, err

@@ -215,12 +215,44 @@ func TestWarnings(t *testing.T) {
 			assert.Empty(t, warnings(t, 1))
 		})
 	})
-	t.Run("sampling without the capability", func(t *testing.T) {
-		on(t, machine, func(t *testing.T) {
-			require.NoError(t, os.WriteFile(rocpath.System("/proc/self/status"), []byte("CapEff:\t0000000000000000\n"), 0o600))
-			assert.Contains(t, warnings(t, 0), "CAP_PERFMON")
+}
+
+func TestWithoutThePermissionToProfile(t *testing.T) {
+	const ownWork = "WAVECOUNT_ROCM_OWN_WORK=1"
+	incapable := [2]string{"status", "CapEff:\t0000000000000000\n"}
+	for name, c := range map[string]struct {
+		mode    counters.Mode
+		file    [2]string
+		env     []string
+		refusal string
+	}{
+		"sampling":             {counters.Sampling, incapable, nil, ownWork},
+		"a rootless container": {counters.Sampling, [2]string{"uid_map", "0 1000 1\n"}, nil, ownWork},
+		"the first namespace":  {counters.Sampling, [2]string{"uid_map", "   0   0 4294967295\n"}, nil, ""},
+		"its own work":         {counters.Sampling, incapable, []string{ownWork}, ""},
+		"after HIP":            {counters.Sampling, incapable, []string{ownWork, rocmtest.LateStart.Env(1)}, "HIP started first"},
+		"intercept":            {counters.Intercept, incapable, nil, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			on(t, rocmtest.Machine{Env: c.env}, func(t *testing.T) {
+				require.NoError(t, os.WriteFile(rocpath.System("/proc/self/"+c.file[0]), []byte(c.file[1]), 0o600))
+				if name == "after HIP" {
+					require.Zero(t, callHIP(rig{T: t}, "hipInit", 0))
+				}
+				r := open(t, c.mode)
+				if name == "its own work" {
+					assert.Contains(t, r.gpus()[0].Warnings[0], "CAP_PERFMON")
+				}
+				if c.refusal == "" {
+					countOnce(r)
+					return
+				}
+				err := r.set("SQ_WAVES").Start(r.ctx)
+				require.ErrorIs(t, err, counters.ErrPermission)
+				assert.ErrorContains(t, err, c.refusal)
+			})
 		})
-	})
+	}
 }
 
 // skipIfROCmIsInstalled skips a test of the search that a real SDK on the

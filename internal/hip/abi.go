@@ -62,23 +62,26 @@ func (h *API) errorName(code Code) string {
 	return text(name)
 }
 
-// Peek returns the fault that has spoilt HIP, or else the thread's last error.
-// It changes nothing and does not wait.
-func (h *API) Peek() Code {
+func (h *API) lastError() Code {
 	code, _, _ := purego.SyscallN(h.fn["hipPeekAtLastError"])
 	return Code(code)
+}
+
+func (h *API) deviceCount() (int, error) {
+	var count int32
+	err := h.call("hipGetDeviceCount", uintptr(unsafe.Pointer(&count)))
+	return int(count), err
 }
 
 func (h *API) start() (int, error) {
 	if err := h.call("hipInit", 0); err != nil {
 		return 0, err
 	}
-	var count int32
-	err := h.call("hipGetDeviceCount", uintptr(unsafe.Pointer(&count)))
+	count, err := h.deviceCount()
 	if err == nil && count == 0 {
 		err = h.check("hipGetDeviceCount", NoDevice)
 	}
-	return int(count), err
+	return count, err
 }
 
 func (h *API) runtimeVersion() (int32, error) {

@@ -138,6 +138,25 @@ func (h *API) Start() ([]string, error) {
 	return addresses, nil
 }
 
+// Spoilt returns the error with which a started HIP fails every call after a
+// fault, or nil. It does not wait, and leaves the caller's last error as it is.
+// Older releases keep no such error, and abort the process instead.
+func (h *API) Spoilt() error {
+	if h.lastError() == Success {
+		return nil
+	}
+	// That may be only what this thread's last call left behind: a launch with too
+	// large a workgroup gives the same code as a fault. A call that cannot fail
+	// otherwise tells them apart. HIP 6 clears the last error then, so it is made
+	// on a thread that no goroutine has locked.
+	result := make(chan error)
+	go func() {
+		_, err := h.deviceCount()
+		result <- err
+	}()
+	return <-result
+}
+
 // Version returns HIP's version, such as "6.4".
 func (h *API) Version() (string, error) {
 	version, err := h.runtimeVersion()

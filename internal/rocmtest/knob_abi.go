@@ -54,8 +54,11 @@ const (
 	LateStart Knob = "late_start"
 	// OtherTool stands for an SDK that another tool has initialized.
 	OtherTool Knob = "other_tool"
-	// Partitioned makes the GPUs partitions of one PCI device.
+	// Partitioned makes the GPUs partitions of one PCI device. With 1 each has a
+	// function number of its own, and with 2 they share one.
 	Partitioned Knob = "partitioned"
+	// Skipped is how many GPUs HIP passes over, as it does those that it cannot use.
+	Skipped Knob = "skipped"
 	// Version replaces the SDK's version: major*10000 + minor*100 + patch.
 	Version Knob = "version"
 )

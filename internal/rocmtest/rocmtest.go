@@ -67,7 +67,7 @@ type Machine struct {
 func UUID(i int) string { return fmt.Sprintf("GPU-%016x", 0x5eed000000000001+i) }
 
 // steering matches the variables that could lead a test away from the stand-in.
-var steering = regexp.MustCompile(`^(ROC[MPR]|PAPI_|HSA_|HIP_|AMD_|STANDIN_|CUDA_VISIBLE_DEVICES=|GPU_DEVICE_ORDINAL=)`)
+var steering = regexp.MustCompile(`^(ROC[MPR]|PAPI_|HSA_|HIP_|AMD_|STANDIN_|WAVECOUNT_ROCM_|CUDA_VISIBLE_DEVICES=|GPU_DEVICE_ORDINAL=)`)
 
 // Environ builds the stand-in and returns the whole environment for a process
 // that runs on the machine.

@@ -113,6 +113,9 @@ func TestGoConstantsMatchTheHeaders(t *testing.T) {
 
 			"HIP_RUNTIME_API_ID_hipDeviceSynchronize":         hipDeviceSynchronize,
 			"HIP_RUNTIME_API_ID_hipStreamSynchronize":         hipStreamSynchronize,
+			"HIP_RUNTIME_API_ID_hipStreamSynchronize_spt":     hipStreamSynchronizeSpt,
+			"HIP_RUNTIME_API_ID_hipEventSynchronize":          hipEventSynchronize,
+			"HIP_RUNTIME_API_ID_hipMemcpy":                    hipMemcpy,
 			"HIP_RUNTIME_API_ID_hipStreamDestroy":             hipStreamDestroy,
 			"HIP_RUNTIME_API_ID_hipStreamBeginCapture":        hipStreamBeginCapture,
 			"HIP_RUNTIME_API_ID_hipStreamBeginCapture_spt":    hipStreamBeginCaptureSpt,
@@ -159,7 +162,7 @@ func TestCallbacksMatchTheHeaders(t *testing.T) {
 
 // purego checks no call, so this reads the package's source for them.
 func TestCallsMatchTheHeaders(t *testing.T) {
-	passed := map[string]int{}
+	passed, renamed := map[string]int{}, map[string]int{}
 	files, err := filepath.Glob("*.go")
 	require.NoError(t, err)
 	for _, file := range files {
@@ -176,7 +179,9 @@ func TestCallsMatchTheHeaders(t *testing.T) {
 			} else if f, ok := call.Fun.(*ast.SelectorExpr); !ok || f.Sel.Name != "call" && f.Sel.Name != "raw" {
 				continue
 			}
-			if literal, ok := call.Args[at].(*ast.BasicLit); ok {
+			if field, ok := call.Args[at].(*ast.SelectorExpr); ok {
+				renamed[field.Sel.Name] = len(call.Args) - at - 1
+			} else if literal, ok := call.Args[at].(*ast.BasicLit); ok {
 				name, err := strconv.Unquote(literal.Value)
 				require.NoError(t, err)
 				count := len(call.Args) - at - 1
@@ -190,6 +195,13 @@ func TestCallsMatchTheHeaders(t *testing.T) {
 	bound := append([]string{"get_version", "get_status_name"}, functions...)
 	assert.Len(t, passed, len(bound), "a function is called that is not bound, or the other way round")
 	for name, r := range releases(t) {
+		config := "_counter_config"
+		if name < "7" {
+			config = "_profile_config"
+		}
+		assert.Equal(t, map[string]int{
+			"createConfig": len(r.Functions["create"+config]), "destroyConfig": len(r.Functions["destroy"+config]),
+		}, renamed, name)
 		for _, function := range bound {
 			want := len(r.Functions[function])
 			require.NotZero(t, want, "%s lacks %s", name, function)

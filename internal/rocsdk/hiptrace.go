@@ -3,6 +3,8 @@
 package rocsdk
 
 import (
+	"errors"
+
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/capture"
 	"github.com/wavecount/wavecount/internal/hip"
@@ -65,28 +67,24 @@ func (t *Tool) hipTraced(operation, phase int32, thread uint64, call *hipCall, s
 		if code != hip.InvalidValue && code != hip.StreamCaptureUnmatched && code != hip.StreamCaptureWrongThread {
 			capture.End(id)
 		}
-	default:
-		t.noteFault(waits[operation], code)
+	case code.Fault() != "":
+		t.fail(&driver.Error{Kind: driver.ErrDeviceFault, Call: waits[operation], Code: int(code), Status: code.Fault(), Remedy: faultRemedy})
 	}
 }
 
-func (t *Tool) noteFault(call string, code hip.Code) {
-	if code.Fault() != "" {
-		t.fail(&driver.Error{
-			Kind: driver.ErrDeviceFault, Call: call, Code: int(code), Status: code.Fault(),
-			Remedy: "HIP does not recover from this, so mend the kernel and restart the program",
-		})
-	}
-}
+const faultRemedy = "HIP does not recover from this, so mend the kernel and restart the program"
 
 // LookForFault asks HIP about a fault that no traced call has shown, since the
 // program met it in another call or not at all. It returns Err. It asks nothing
 // during a capture, or of a nil HIP.
 func (t *Tool) LookForFault(h *hip.API) error {
 	if h != nil && t.Err() == nil && capture.Enter() {
-		code := h.Peek()
+		err := h.Spoilt()
 		capture.Leave()
-		t.noteFault("hipPeekAtLastError", code)
+		if fault, ok := errors.AsType[*driver.Error](err); ok {
+			fault.Kind, fault.Remedy = driver.ErrDeviceFault, faultRemedy
+			t.fail(fault)
+		}
 	}
 	return t.Err()
 }

@@ -9,6 +9,8 @@
 
 _Thread_local int current_device;
 _Atomic bool faulted;
+// Only a refused launch sets this. In HIP 6 any later call clears it.
+static _Thread_local hipError_t last_error;
 
 // offer_tables does what rocprofiler-register does, once, at the first HIP call.
 static void offer_tables(void) {
@@ -32,6 +34,7 @@ hipError_t enter(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   if (standin_callback) standin_misuse("HIP was called from the %s callback", standin_callback);
   knob(HIP_CALLS)++;
+  if (ROCM < 70) last_error = hipSuccess;
   pthread_once(&once, offer_tables);
   if (!standin_machine()->hip_count) return hipErrorNoDevice;
   return faulted ? hipErrorIllegalAddress : hipSuccess;
@@ -57,7 +60,7 @@ const char *hipGetErrorName(hipError_t error) {
     NAME(hipSuccess) NAME(hipErrorInvalidValue) NAME(hipErrorOutOfMemory) NAME(hipErrorNoDevice)
     NAME(hipErrorInvalidDevice) NAME(hipErrorNoBinaryForGpu) NAME(hipErrorInvalidHandle)
     NAME(hipErrorIllegalState) NAME(hipErrorNotFound) NAME(hipErrorNotReady)
-    NAME(hipErrorIllegalAddress) NAME(hipErrorStreamCaptureUnsupported)
+    NAME(hipErrorIllegalAddress) NAME(hipErrorLaunchFailure) NAME(hipErrorStreamCaptureUnsupported)
     NAME(hipErrorStreamCaptureInvalidated) NAME(hipErrorStreamCaptureUnmatched)
     NAME(hipErrorCapturedEvent) NAME(hipErrorStreamCaptureWrongThread)
   }
@@ -66,9 +69,17 @@ const char *hipGetErrorName(hipError_t error) {
 
 const char *hipGetErrorString(hipError_t error) { return hipGetErrorName(error); }
 
-hipError_t hipGetLastError(void) { return enter(); }
+hipError_t hipPeekAtLastError(void) {
+  hipError_t before = last_error;
+  TRY(enter());
+  return last_error = before;
+}
 
-hipError_t hipPeekAtLastError(void) { return enter(); }
+hipError_t hipGetLastError(void) {
+  hipError_t error = hipPeekAtLastError();
+  last_error = hipSuccess;
+  return error;
+}
 
 hipError_t hipGetDeviceCount(int *count) {
   *count = 0;
@@ -90,12 +101,11 @@ hipError_t hipSetDevice(int device) {
   return hipSuccess;
 }
 
-// HIP leaves out the function number, which is all that tells partitions apart.
 hipError_t hipDeviceGetPCIBusId(char *id, int size, int device) {
   TRY(enter());
   const struct gpu *gpu = gpu_of(device);
   if (!gpu) return hipErrorInvalidDevice;
-  snprintf(id, size, "0000:%02x:%02x.0", gpu->location >> 8, gpu->location >> 3 & 31);
+  snprintf(id, size, "0000:%02x:%02x.%x", gpu->location >> 8, gpu->location >> 3 & 31, gpu->location & 7);
   return hipSuccess;
 }
 
@@ -314,6 +324,8 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks_x, unsi
                                  void **extra) {
   TRY(enter());
   if (!function || extra || shared_bytes > 65536 || x * y * z > 1024) return hipErrorInvalidValue;
+  // This kernel has launch bounds, and HIP refuses to exceed them with a fault's code.
+  if (function->body == FAULT && x * y * z > 512) return last_error = hipErrorLaunchFailure;
   if (function->gpu != current_gpu()) return hipErrorInvalidDevice;
   struct op op = {.kind = KERNEL, .body = parameters ? function->body : NO_BODY};
   op.packet = describe(function->id, (unsigned[]){blocks_x, blocks_y, blocks_z}, (unsigned[]){x, y, z});

@@ -21,6 +21,7 @@ typedef enum {
   hipErrorNotFound = 500,
   hipErrorNotReady = 600,
   hipErrorIllegalAddress = 700,
+  hipErrorLaunchFailure = 719,
   hipErrorStreamCaptureUnsupported = 900,
   hipErrorStreamCaptureInvalidated = 901,
   hipErrorStreamCaptureUnmatched = 903,

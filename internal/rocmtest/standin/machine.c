@@ -102,19 +102,22 @@ int standin_fork_and_exit(uintptr_t go_heap) {
 static struct machine machine;
 
 // apply_mask keeps the GPUs that a list of ordinals and UUIDs names, in its
-// order, up to its first bad entry.
-static int apply_mask(const char *mask, int *order, int count) {
+// order, up to its first bad entry. A repeat ends ROCr's list, and not HIP's.
+static int apply_mask(const char *mask, bool hip, int *order, int count) {
   if (!mask) return count;
   int kept[MAX_GPUS], n = 0;
   char *copy = strdup(mask), *rest = copy;
   for (char *entry; n < MAX_GPUS && (entry = strsep(&rest, ","));) {
     char *end;
-    long at = strtol(entry, &end, 10);
-    if (end == entry || *end) at = -1;
+    long at = strtol(entry, &end, 0);
+    if (end == entry || *end || (hip && entry[1])) at = -1;
     for (int i = 0; i < count && !strncmp(entry, "GPU-", 4); i++)
       if (machine.gpus[order[i]].uuid == strtoull(entry + 4, NULL, 16)) at = i;
     if (at < 0 || at >= count) break;
-    kept[n++] = order[at];
+    bool repeat = false;
+    for (int i = 0; i < n; i++) repeat |= kept[i] == order[at];
+    if (repeat && !hip) break;
+    if (!repeat) kept[n++] = order[at];
   }
   free(copy);
   memcpy(order, kept, n * sizeof *kept);
@@ -136,16 +139,18 @@ static void build_machine(void) {
     gpu->engines = mi300 || radeon ? 4 * gpu->xccs : 8;
     gpu->arrays = radeon ? 2 * gpu->engines : gpu->engines;
     gpu->cus = small ? 13 : 104;
-    gpu->location = knob(PARTITIONED) ? 0x1000 + i : 0x1000 * (i + 1);
+    gpu->location = knob(PARTITIONED) ? 0x1000 + (knob(PARTITIONED) == 1 ? i : 0) : 0x1000 * (i + 1);
     gpu->uuid = 0x5eed000000000001 + i;
     machine.hip_order[i] = i;
   }
   free(copy);
 
-  int n = apply_mask(getenv("ROCR_VISIBLE_DEVICES"), machine.hip_order, machine.count);
+  int n = apply_mask(getenv("ROCR_VISIBLE_DEVICES"), false, machine.hip_order, machine.count);
   for (int i = 0; i < n; i++) machine.gpus[machine.hip_order[i]].hsa_visible = true;
   const char *mask = getenv("HIP_VISIBLE_DEVICES");
-  n = apply_mask(mask ? mask : getenv("CUDA_VISIBLE_DEVICES"), machine.hip_order, n);
+  n = apply_mask(mask ? mask : getenv("CUDA_VISIBLE_DEVICES"), true, machine.hip_order, n);
+  int skipped = knob(SKIPPED) < n ? knob(SKIPPED) : n;
+  memmove(machine.hip_order, machine.hip_order + skipped, (n -= skipped) * sizeof(int));
   for (int i = 0; i < n; i++) machine.gpus[machine.hip_order[i]].hip_visible = true;
   machine.hip_count = n;
 }

@@ -32,7 +32,7 @@ const struct machine *standin_machine(void);
   X(PAUSE) X(KERNEL_US) X(HOLD) X(DROP) X(DOUBLE) X(LATE) X(TRUNCATE) X(WAVES) X(START_STATUS)     \
   X(SAMPLE_STATUS) X(RESET) X(NO_REGISTER) X(LATE_START) X(OTHER_TOOL) X(PARTITIONED) X(VERSION)   \
   X(LIVE_EVENTS) X(LIVE_CONFIGS) X(HELD) X(COUNTING) X(BROKEN_CAPTURES)                            \
-  X(HIP_CALLS) X(LOCKED_GPUS) X(WRAP)
+  X(HIP_CALLS) X(LOCKED_GPUS) X(WRAP) X(SKIPPED)
 #define KNOB_ENUM(name) name,
 enum knob { KNOBS(KNOB_ENUM) KNOB_COUNT };
 extern _Atomic long standin_knobs[KNOB_COUNT];
