@@ -11,9 +11,6 @@ import (
 	"github.com/wavecount/wavecount/internal/safetext"
 )
 
-// sections reads the further chapters of a report, by their names in a summary.
-var sections = map[string]report.SectionReader{}
-
 func newReport(flags *cli.Flags) *cobra.Command {
 	var options report.Options
 	var trace string
@@ -30,9 +27,6 @@ func newReport(flags *cli.Flags) *cobra.Command {
 			r, err := loadWithCollectives(args[0], trace)
 			if err != nil {
 				return err
-			}
-			if err := r.ReadSections(sections); err != nil {
-				return badFolder(err)
 			}
 			if _, err := r.SortKey(options.Sort); err != nil {
 				return cli.Usage(err)

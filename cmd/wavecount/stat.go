@@ -167,7 +167,6 @@ func (s *statCommand) measure(cmd *cobra.Command, out io.Writer) error {
 		return err
 	}
 	result := outcome.Result()
-	err = multi.Join(err, result.ReadSections(sections))
 	if s.JSON {
 		err = multi.Join(err, result.WriteJSON(out))
 	} else {

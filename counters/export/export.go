@@ -11,7 +11,6 @@ package export
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
@@ -76,9 +75,4 @@ func (r *Recorder) AddSlice(s Slice) { r.recorder.AddSlice(result.Slice(s)) }
 // with a value that is not finite, it does nothing.
 func (r *Recorder) AddSample(group, track string, at time.Time, value float64) {
 	r.recorder.AddSample(group, track, at, value)
-}
-
-// SetSection stores JSON under a name in the summary within regions.json.
-func (r *Recorder) SetSection(name string, data json.RawMessage) error {
-	return r.recorder.SetSection(name, data)
 }

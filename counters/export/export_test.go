@@ -215,11 +215,8 @@ func TestAProgramAddsToTheFiles(t *testing.T) {
 	recorder.AddSlice(slice)
 	recorder.AddSample("io\n", "depth", at, -2.5)
 	recorder.AddSample("io\n", "depth", at, math.NaN())
-	require.NoError(t, recorder.SetSection("mine", []byte(`{"a":1}`)))
-	assert.ErrorIs(t, recorder.SetSection("bad", []byte(`{`)), counters.ErrInvalidArgument)
 	r.stop(recorder)
 	recorder.AddSlice(slice)
-	assert.ErrorIs(t, recorder.SetSection("late", []byte(`1`)), counters.ErrNotRunning)
 	_, err := recorder.Stop(r.ctx)
 	assert.ErrorIs(t, err, counters.ErrNotRunning)
 
@@ -231,7 +228,6 @@ func TestAProgramAddsToTheFiles(t *testing.T) {
 	assert.Equal(t, map[string]string{`k\x00`: formulaShown}, decode[map[string]string](t, string(e.Args)))
 	assert.Equal(t, e.TS, events["C"][0].TS)
 	assert.JSONEq(t, `{"value":-2.5}`, string(events["C"][0].Args))
-	assert.JSONEq(t, `{"a":1}`, string(r.summary().Sections["mine"]))
 }
 
 func TestProfileValueByValue(t *testing.T) {

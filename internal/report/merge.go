@@ -25,7 +25,7 @@ const (
 // Runs are averaged. Passes repeat the same work, so each adds only its events.
 func Merge(summaries []result.Summary) *Report {
 	m := merger{
-		report:   &Report{Version: version, Processes: len(summaries), parts: map[string][]Part{}},
+		report:   &Report{Version: version, Processes: len(summaries)},
 		counters: map[string]int{}, totals: map[string]*totalTally{}, kernels: map[string]*kernelTally{},
 	}
 	for _, p := range m.arrange(summaries) {
@@ -180,9 +180,6 @@ func (m *merger) add(s *result.Summary, at *place) {
 		}
 	}
 
-	for name, data := range s.Sections {
-		m.report.parts[name] = append(m.report.parts[name], Part{s.Rank, s.Run, s.Pass, data})
-	}
 	m.dropped, m.filtered = m.dropped+s.DroppedRows, m.filtered || s.Filtered
 	if s.Error != "" {
 		who := fmt.Sprintf("process %d", s.PID)

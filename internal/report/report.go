@@ -3,11 +3,7 @@
 package report
 
 import (
-	"encoding/json"
-	"fmt"
 	"io"
-	"maps"
-	"slices"
 
 	"github.com/wavecount/wavecount/internal/result"
 	"github.com/wavecount/wavecount/internal/safetext"
@@ -36,7 +32,6 @@ type Report struct {
 	Regions  []Region           `json:"regions"`
 	Sections map[string]Section `json:"sections,omitempty"`
 
-	parts map[string][]Part
 	// partial says that the kernels lack rows that were dropped.
 	partial bool
 }
@@ -82,21 +77,11 @@ type Region struct {
 	Exclusive     map[string]Figure `json:"exclusive"`
 }
 
-// Part is what one process stored under a section's name.
-type Part struct {
-	Rank      *int
-	Run, Pass int
-	Data      json.RawMessage
-}
-
 // Section is a further chapter of a report. It also marshals to JSON.
 type Section interface {
 	// WriteText lists at most top entries, or all if top is 0.
 	WriteText(w io.Writer, top int) error
 }
-
-// SectionReader merges the parts of one section.
-type SectionReader func(parts []Part) (Section, error)
 
 // Load reads and merges a result folder.
 func Load(dir string) (*Report, error) {
@@ -109,24 +94,4 @@ func Load(dir string) (*Report, error) {
 		r.Notes = append(r.Notes, safetext.Clean(note))
 	}
 	return r, nil
-}
-
-// ReadSections fills in Sections, and notes those that have no reader.
-func (r *Report) ReadSections(readers map[string]SectionReader) error {
-	if r.Sections == nil {
-		r.Sections = map[string]Section{}
-	}
-	for _, name := range slices.Sorted(maps.Keys(r.parts)) {
-		read := readers[name]
-		if read == nil {
-			r.Notes = append(r.Notes, fmt.Sprintf("the section %.80q is not shown, as this wavecount does not know it", name))
-			continue
-		}
-		section, err := read(r.parts[name])
-		if err != nil {
-			return fmt.Errorf("section %s: %w", name, err)
-		}
-		r.Sections[name] = section
-	}
-	return nil
 }

@@ -156,13 +156,9 @@ func (c partCount) WriteText(w io.Writer, _ int) error {
 }
 
 func TestSections(t *testing.T) {
-	with := func(s *result.Summary) {
-		s.Sections = map[string]json.RawMessage{"known": []byte("1"), "new": []byte("2")}
-	}
-	r := merge(process(waves, 1, with), process(waves, 1, with))
-	require.NoError(t, r.ReadSections(map[string]SectionReader{"known": func(parts []Part) (Section, error) { return partCount(len(parts)), nil }}))
+	r := merge(process(waves, 1))
+	r.Sections = map[string]Section{"more": partCount(2)}
 	assert.True(t, strings.HasSuffix(text(t, r, Options{}), "\n\n2 parts\n"))
-	assert.Contains(t, r.Notes[0], `"new" is not shown`)
 }
 
 func TestDiffRules(t *testing.T) {

@@ -35,7 +35,7 @@ func (r *Recorder) Checkpoint(reason string) error {
 		reason = known.Error() + "; also: " + reason
 	}
 	s := r.summary
-	s.Kernels, s.Sections = r.kernelTotals(), nil
+	s.Kernels = r.kernelTotals()
 	r.mu.Unlock()
 	s.Totals, s.Error, s.DroppedRows = r.checkpoints.totals, safetext.Clean(reason), r.set.DroppedKernels()
 

@@ -3,12 +3,10 @@ package result
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -286,21 +284,6 @@ func (r *Recorder) AddSlice(s Slice) { r.record(func() { r.trace.slice(s) }) }
 // AddSample sets a counter track of the trace from a time on.
 func (r *Recorder) AddSample(group, track string, at time.Time, value float64) {
 	r.record(func() { r.trace.sample(group, track, at, Real(value)) })
-}
-
-// SetSection stores JSON in the summary under a name.
-func (r *Recorder) SetSection(name string, data json.RawMessage) error {
-	if !json.Valid(data) {
-		return fmt.Errorf("%w: section %q is not JSON", counters.ErrInvalidArgument, name)
-	}
-	err := errStopped
-	r.record(func() {
-		if r.summary.Sections == nil {
-			r.summary.Sections = map[string]json.RawMessage{}
-		}
-		r.summary.Sections[safetext.Clean(name)], err = slices.Clone(data), nil
-	})
-	return err
 }
 
 var errStopped = fmt.Errorf("the recorder has stopped: %w", counters.ErrNotRunning)

@@ -56,8 +56,7 @@ type Summary struct {
 	// RowBytes is the size of the CSV that Kernels sums up.
 	RowBytes int64 `json:"row_bytes,omitempty"`
 
-	Regions  []Region                   `json:"regions,omitempty"`
-	Sections map[string]json.RawMessage `json:"sections,omitempty"`
+	Regions []Region `json:"regions,omitempty"`
 
 	// Path is the file that the summary was read from.
 	Path string `json:"-"`
