@@ -87,6 +87,9 @@ type frame struct {
 	innerTime  time.Duration
 }
 
+// Library returns the library that made the set.
+func (s *EventSet) Library() *Library { return s.library }
+
 // NewRegions returns regions that count the events that the set has now. They
 // keep sums of their own, so the set may be stopped or running, and neither
 // disturbs the other. Counting begins with the first region and lasts until Close.

@@ -40,6 +40,7 @@ func TestReportMergesRanksAndChildren(t *testing.T) {
 	}
 	got := wavecount(t, cli.ExitOK, "report", o.Dir)
 	assert.Empty(t, got.stderr)
+	assert.Contains(t, got.stdout, "Totals of 3 processes on software GPU in intercept mode, 2 ranks")
 	assert.Regexp(t, `7,000 +waves +1,000 +3,500 +6,000 +1  emu:::SQ_WAVES`, got.stdout)
 	assert.Regexp(t, `100.0%  █+ +7,000 +3 .* =k\\x1b\[2J\n`, got.stdout)
 

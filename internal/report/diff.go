@@ -48,8 +48,8 @@ func Compare(old, now *Report, o benchdiff.Options) (*Diff, error) {
 	if old.Incomplete {
 		return nil, fmt.Errorf("the old measurement is incomplete, so record it again: %s", old.Notes[0])
 	}
-	if a, b := old.backends(), now.backends(); a != b && a != "" && b != "" && !o.AnyDevice {
-		return nil, fmt.Errorf("the old measurement is of %s and the new one of %s; pass --any-device to compare them", a, b)
+	if err := sameTarget(old, now); err != nil && !o.AnyDevice {
+		return nil, err
 	}
 	d := &Diff{Version: version, Passed: !now.Incomplete, Threshold: o.Threshold, Totals: []Change{}, Kernels: []Change{}, Regions: []Change{}}
 	if now.Incomplete {
@@ -79,15 +79,28 @@ func Compare(old, now *Report, o benchdiff.Options) (*Diff, error) {
 	return d, nil
 }
 
-func (r *Report) backends() string {
-	var names []string
-	for _, t := range r.Totals {
-		if t.Backend != "" && t.Backend != eventname.CPU {
-			names = append(names, t.Backend)
+// sameTarget refuses counts that differ by where they were taken. What either
+// side does not say is taken to agree.
+func sameTarget(old, now *Report) error {
+	for _, trait := range []struct {
+		what     string
+		old, now []string
+	}{{"backend", old.backends(), now.backends()}, {"GPU", old.GPUs, now.GPUs}, {"mode", old.Modes, now.Modes}} {
+		if trait.old != nil && trait.now != nil && !slices.Equal(trait.old, trait.now) {
+			return fmt.Errorf("the %s is %s in the old measurement and %s in the new one; pass --any-device to compare them",
+				trait.what, strings.Join(trait.old, " and "), strings.Join(trait.now, " and "))
 		}
 	}
-	slices.Sort(names)
-	return strings.Join(slices.Compact(names), " and ")
+	return nil
+}
+
+func (r *Report) backends() (names []string) {
+	for _, t := range r.Totals {
+		if t.Backend != eventname.CPU {
+			names = include(names, t.Backend)
+		}
+	}
+	return names
 }
 
 // countersOf lists the counters of both, with the traits that they agree on.

@@ -81,6 +81,7 @@ func (m *merger) figures(c columns) map[string]Figure {
 
 type totalTally struct {
 	result.Event
+	gpus     []string // the ranks' models, which may differ
 	readings readings
 }
 
@@ -145,10 +146,21 @@ func (m *merger) arrange(summaries []result.Summary) []placed {
 	return all
 }
 
+// include adds to a sorted list the names that are new to it and not empty.
+func include(list []string, names ...string) []string {
+	for _, name := range names {
+		if i, known := slices.BinarySearch(list, name); !known && name != "" {
+			list = slices.Insert(list, i, name)
+		}
+	}
+	return list
+}
+
 func nanoseconds(d time.Duration) result.Number { return result.Count(uint64(max(d, 0))) }
 
 func (m *merger) add(s *result.Summary, at *place) {
 	counters := m.addTotals(s, at)
+	m.report.Modes = include(m.report.Modes, safetext.Clean(s.Mode))
 	m.wallTime.add(at, nanoseconds(s.End.Sub(s.Start)))
 	for _, k := range s.Kernels {
 		name := safetext.Clean(k.Name)
@@ -210,6 +222,7 @@ func (m *merger) addTotals(s *result.Summary, at *place) []int {
 			t = &totalTally{Event: e}
 			m.totals[e.Name], m.totalOrder = t, append(m.totalOrder, t)
 		}
+		t.gpus = include(t.gpus, safetext.Clean(e.GPU))
 		if s.Totals != nil {
 			t.readings.add(at, s.Totals[i])
 		} else if s.Error == "" && e.Additive {
@@ -260,6 +273,7 @@ func (m *merger) finishTotals() {
 	r.Totals = []Total{}
 	for _, t := range m.totalOrder {
 		if t.Backend == eventname.CPU || len(working) == 0 || working[device{t.Backend, t.Device}] {
+			r.GPUs = include(r.GPUs, t.gpus...)
 			additive := r.Counters[m.counters[t.Counter]].Additive
 			r.Totals = append(r.Totals, Total{Event: t.Name, Counter: t.Counter, Backend: safetext.Clean(t.Backend), Unit: t.Unit, Figure: t.readings.figure(additive)})
 		}

@@ -19,6 +19,10 @@ type Report struct {
 	Ranks     int `json:"ranks"`
 	Runs      int `json:"runs"`
 	Passes    int `json:"passes"`
+	// GPUs are the models that have totals, and Modes how they were counted. Both
+	// are sorted, and empty if the files do not say.
+	GPUs  []string `json:"gpus,omitempty"`
+	Modes []string `json:"modes,omitempty"`
 	// SlowestRank spent the most time in regions or, without any, in kernels
 	// or, without any, altogether.
 	SlowestRank string `json:"slowest_rank,omitempty"`

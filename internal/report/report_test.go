@@ -214,3 +214,22 @@ func TestDiffOfUnlikeMeasurements(t *testing.T) {
 		assert.Contains(t, got.String(), c.want, name)
 	}
 }
+
+func TestDiffRefusesAnotherGPUOrMode(t *testing.T) {
+	on := func(gpu, mode string) result.Summary {
+		return process(waves, 1, func(s *result.Summary) { s.Events[0].GPU, s.Mode = gpu, mode })
+	}
+	old := merge(on("A", "intercept"))
+	for want, now := range map[string]*Report{
+		"the GPU is A in the old measurement and B in":         merge(on("B", "intercept")),
+		"the GPU is A in the old measurement and A and B in":   merge(on("B", "intercept"), on("A", "intercept")),
+		"the mode is intercept in the old measurement and sam": merge(on("A", "sampling")),
+	} {
+		_, err := Compare(old, now, benchdiff.Options{})
+		assert.ErrorContains(t, err, want)
+		_, err = Compare(old, now, benchdiff.Options{AnyDevice: true})
+		assert.NoError(t, err)
+	}
+	_, err := Compare(old, merge(on("", "")), benchdiff.Options{})
+	assert.NoError(t, err)
+}

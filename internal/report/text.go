@@ -154,6 +154,12 @@ func (r *Report) WriteKernels(w io.Writer, o Options) error {
 
 func (p *printer) totals() {
 	p.WriteString("Totals of " + plural(p.Processes, "process", "processes"))
+	if p.GPUs != nil {
+		p.WriteString(" on " + strings.Join(p.GPUs, " and "))
+	}
+	if p.Modes != nil {
+		p.WriteString(" in " + strings.Join(p.Modes, " and ") + " mode")
+	}
 	if p.Ranks > 1 {
 		fmt.Fprintf(p, ", %d ranks (slowest: rank %s)", p.Ranks, p.SlowestRank)
 	}

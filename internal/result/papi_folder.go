@@ -34,7 +34,7 @@ func NewRankFile(set *counters.EventSet, dir string) (*RankFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &RankFile{folder: folder, columns: newColumns(set.Events())}
+	f := &RankFile{folder: folder, columns: newColumns(set)}
 	f.summary = newSummary(f.columns)
 	f.Regions = set.NewRegions(counters.RegionOptions{Handle: func(call counters.RegionCall) {
 		f.mu.Lock()

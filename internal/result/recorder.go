@@ -93,7 +93,7 @@ func newSummary(c columns) Summary {
 	host, _ := os.Hostname() // it only labels the files
 	s := Summary{
 		Version: Version, Job: NewJob(), Host: safetext.Clean(host), PID: os.Getpid(), Program: safetext.Clean(filepath.Base(programPath())),
-		Run: 1, Pass: 1, Start: time.Now(), Events: c.events,
+		Run: 1, Pass: 1, Start: time.Now(), Mode: c.mode, Events: c.events,
 	}
 	if rank, size, ok := Rank(); ok {
 		s.Rank, s.Ranks = &rank, size
@@ -127,7 +127,7 @@ func Start(ctx context.Context, set *counters.EventSet, o Options) (*Recorder, e
 		return nil, fmt.Errorf("%w: the interval %v is negative", counters.ErrInvalidArgument, o.Interval)
 	}
 	r := &Recorder{set: set, events: set.Events(), kernels: map[kernelKey]*kernelSums{}, rowsOn: o.Kernels != nil, failure: o.Missing}
-	r.columns = newColumns(r.events)
+	r.columns = newColumns(set)
 	r.summary = newSummary(r.columns)
 	r.summary.identify(o)
 

@@ -3,10 +3,12 @@
 package result
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
@@ -44,6 +46,8 @@ type Summary struct {
 	Start time.Time `json:"start"`
 	End   time.Time `json:"end"`
 
+	// Mode is "intercept" or "sampling". It is empty if there is no GPU event.
+	Mode   string   `json:"mode,omitempty"`
 	Events []Event  `json:"events"`
 	Totals []Number `json:"totals,omitempty"`
 	// Error says why the totals are incomplete, if they are.
@@ -68,9 +72,11 @@ type Summary struct {
 type Event struct {
 	Name string `json:"name"`
 	// Counter is the name without component and device.
-	Counter       string `json:"counter"`
-	Backend       string `json:"backend"`
-	Device        int    `json:"device"`
+	Counter string `json:"counter"`
+	Backend string `json:"backend"`
+	Device  int    `json:"device"`
+	// GPU is the model of the device, if that is a GPU.
+	GPU           string `json:"gpu,omitempty"`
 	Unit          string `json:"unit"`
 	Additive      bool   `json:"additive"`
 	Deterministic bool   `json:"deterministic"`
@@ -117,18 +123,35 @@ func CounterName(event string) string {
 type columns struct {
 	events []Event
 	index  map[string]int
+	mode   string // of the GPUs' events
 }
 
-func newColumns(events []counters.Event) columns {
+func newColumns(set *counters.EventSet) columns {
 	c := columns{index: map[string]int{}}
-	for i, e := range events {
+	for i, e := range set.Events() {
 		c.index[e.Name] = i
 		c.events = append(c.events, Event{
 			Name: e.Name, Counter: CounterName(e.Name), Backend: e.Backend, Device: e.Device,
 			Unit: e.Unit, Additive: e.Additive, Deterministic: e.Deterministic,
 		})
 	}
+	// Listing devices would wake a GPU that a set of CPU events leaves alone.
+	if slices.ContainsFunc(c.events, func(e Event) bool { return e.Backend != eventname.CPU }) {
+		c.nameGPUs(set.Library())
+	}
 	return c
+}
+
+func (c *columns) nameGPUs(lib *counters.Library) {
+	c.mode = lib.Mode().String()
+	devices, _ := lib.Devices(context.Background()) // those that have events are listed already
+	for _, d := range devices {
+		for i, e := range c.events {
+			if e.Backend == d.Backend && e.Device == d.Index && e.Backend != eventname.CPU {
+				c.events[i].GPU = safetext.Clean(d.Name)
+			}
+		}
+	}
 }
 
 // numbers puts values in their columns, and leaves the others undefined.
