@@ -56,7 +56,32 @@ func (d *device) plan(counters []driver.Counter) (*plan, error) {
 		p.ids = append(p.ids, c.ID)
 		p.sources = append(p.sources, source{Source: from, key: c.Key(), basic: c.Block != "", narrow: c.Block == "SQ" && isRDNA3OrLater(d.gpu)})
 	}
+	if err := checkSynonyms(layout); err != nil {
+		return nil, err
+	}
 	return p, d.checkSQ(layout)
+}
+
+// synonyms are the counters that ROCm 7 defines as one event of one block, on
+// gfx908 and gfx950. The SDK does not tell a counter's event, so they are listed.
+var synonyms = [][2]string{
+	{"TCC_EA0_WRREQ_STALL", "TCC_EA_WRREQ_STALL"},
+	{"TCC_EA0_WRREQ_ATOMIC_DRAM_32B", "TCC_EA0_WRREQ_WRITE_ATOMIC_32B"},
+	{"TCP_UTCL1_STALL_LFIFO_NOT_RES", "TCP_UTCL1_STALL_LFIFO_NO_RES"},
+}
+
+// checkSynonyms refuses a set with both names of an event. The SDK gives all the
+// records to one of them, and aborts for want of the other's.
+func checkSynonyms(p *expr.Plan) error {
+	for _, pair := range synonyms {
+		if slices.Contains(p.Hardware, pair[0]) && slices.Contains(p.Hardware, pair[1]) {
+			return &driver.Error{
+				Kind: driver.ErrConflict, Detail: "rocprofiler-sdk cannot tell the records of " + pair[0] + " from those of " + pair[1],
+				Remedy: passesRemedy,
+			}
+		}
+	}
+	return nil
 }
 
 func isRDNA3OrLater(g *rocsdk.GPU) bool {

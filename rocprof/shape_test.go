@@ -133,3 +133,10 @@ func TestTheSQBlockHasEightRegisters(t *testing.T) {
 		})
 	}
 }
+
+func TestOneEventUnderTwoNames(t *testing.T) {
+	intercepting(t, rocmtest.Machine{GPUs: []string{"gfx942"}}, func(r rig) {
+		set := r.set("TCC_EA_WRREQ_STALL")
+		assert.ErrorIs(r, set.Add("TCC_EA0_WRREQ_STALL"), counters.ErrConflict)
+	})
+}

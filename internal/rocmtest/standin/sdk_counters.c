@@ -52,6 +52,7 @@ static const struct counter {
     DERIVED(MI300, WRITE_SIZE, "32*(reduce(TCC_EA0_WRREQ,sum)+reduce(TCC_EA0_WRREQ_64B,sum))/1024"),
     BASIC(CDNA | RDNA4, TA, TA_BUSY, BUSY, 1, 1), DERIVED(CDNA | RDNA4, TA_BUSY_avr, "reduce(TA_TA_BUSY,avr)"),
     {RDNA4, "SQC_ICACHE_REQ", "SQ", "", WAVES_RUN, 4, 1}, {RDNA4, "SQC_ICACHE_HITS", "SQ", "", WAVES_RUN, 3, 1},
+    BASIC(MI300, TCC, EA_WRREQ_STALL, NOTHING, 0, 1), BASIC(MI300, TCC, EA0_WRREQ_STALL, NOTHING, 0, 1),
 };
 
 static int arch_of(int gpu) {
@@ -177,12 +178,13 @@ static uint64_t label(const struct counter *c, int gpu, uint64_t i) {
 
 record *read_counters(const struct config *config, struct work work, size_t *count) {
   record *records = malloc(config->count * MAX_RECORDS * sizeof *records + 1);
-  int sq_registers = 0;
+  int sq_registers = 0, stalls = 0;
   *count = 0;
   for (int k = config->count - 1; k >= 0; k--) {
     const struct counter *c = &counters[config->counters[k]];
     bool sq = !strcmp(c->block, "SQ");
     sq_registers += *c->expression ? 2 : sq;
+    if (strstr(c->name, "_WRREQ_STALL") && stalls++) standin_misuse("a config has one event under two names");
     dimension list[MAX_RANK];
     uint64_t n = 1, sum = total(c, work);
     for (size_t d = registers(c, config->gpu, list); d--;) n *= list[d].instance_size;
