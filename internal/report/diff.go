@@ -17,6 +17,9 @@ import (
 // detailRows is how many changes of kernels, and of regions, the text lists for each counter.
 const detailRows = 10
 
+// rounding is the share by which fractions change with the order in which they are added.
+const rounding = 1e-12
+
 // Diff is a comparison of two measurements. The totals decide it. Kernels and
 // regions only show where they changed, since work that moves from one kernel
 // to another is no regression.
@@ -57,6 +60,7 @@ func Compare(old, now *Report, o benchdiff.Options) (*Diff, error) {
 	}
 	compared := false
 	for _, c := range countersOf(old, now, o) {
+		c.Deterministic = c.Deterministic && !old.varies(c)
 		total := Change{Counter: c.Name, Old: old.total(c), New: now.total(c), Exact: c.Deterministic}
 		if !total.Old.Counted() && !total.New.Counted() {
 			continue
@@ -121,6 +125,11 @@ func countersOf(old, now *Report, o benchdiff.Options) []Counter {
 	})
 }
 
+// varies says that repeated runs disagree, so that the counter is not exact here.
+func (r *Report) varies(c Counter) bool {
+	return slices.ContainsFunc(r.Totals, func(t Total) bool { return t.Counter == c.Name && t.Spread > rounding })
+}
+
 // total is a counter over all devices. The time is that of the kernels or,
 // without any, of the regions.
 func (r *Report) total(c Counter) Figure {
@@ -174,7 +183,7 @@ func (c *Change) judge(additive bool, threshold float64) {
 	if !c.Exact {
 		allowed = base * threshold / 100
 	} else if _, whole := c.Old.Value.Uint64(); !whole || !additive {
-		allowed = base * 1e-12 // fractions round with the order in which they were added
+		allowed = base * rounding
 	}
 	switch {
 	case !c.New.Counted():
@@ -297,7 +306,7 @@ func (d *Diff) Print(w io.Writer) error {
 	case !d.Passed:
 		b.WriteString("\nFAILED: a total regressed or is missing\n")
 	default:
-		b.WriteString("\nPASSED\n")
+		b.WriteString("\npassed\n")
 	}
 	_, err := io.WriteString(w, b.String())
 	return err

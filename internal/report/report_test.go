@@ -194,16 +194,18 @@ func TestDiffOfUnlikeMeasurements(t *testing.T) {
 		want     string
 	}{
 		"a counter is gone":  {both, one, benchdiff.Options{}, "FAILED"},
-		"and may be":         {both, one, benchdiff.Options{AllowMissing: true}, "PASSED"},
-		"or is ignored":      {both, one, benchdiff.Options{Ignore: []string{"emu:::B"}}, "PASSED"},
-		"a counter is new":   {one, both, benchdiff.Options{}, "PASSED"},
+		"and may be":         {both, one, benchdiff.Options{AllowMissing: true}, "passed"},
+		"or is ignored":      {both, one, benchdiff.Options{Ignore: []string{"emu:::B"}}, "passed"},
+		"a counter is new":   {one, both, benchdiff.Options{}, "passed"},
 		"nothing in common":  {one, merge(process(bytes, 1)), benchdiff.Options{AllowMissing: true}, "no counter in common"},
 		"the new run failed": {one, merge(process(waves, 1), process(waves, 0, failed)), benchdiff.Options{}, "FAILED: the new measurement is incomplete"},
 		"the old run failed": {merge(process(waves, 0, failed)), one, benchdiff.Options{}, "record it again"},
 		"another GPU":        {one, merge(process(cuda, 1)), benchdiff.Options{}, "--any-device"},
-		"time is left out":   {one, slower, benchdiff.Options{}, "PASSED"},
+		"old runs disagree":  {merge(process(waves, 100), process(waves, 102, run(2))), merge(process(waves, 102)), benchdiff.Options{Threshold: 5}, "passed"},
+		"old runs agree":     {merge(process(waves, 101), process(waves, 101, run(2))), merge(process(waves, 102)), benchdiff.Options{Threshold: 5}, "FAILED"},
+		"time is left out":   {one, slower, benchdiff.Options{}, "passed"},
 		"unless asked for":   {one, slower, benchdiff.Options{Time: true}, "FAILED"},
-		"a kernel is fused":  {one, merge(process(waves, 1, named("fused"))), benchdiff.Options{}, "-  k\n        W    -    1       -  fused\n\nPASSED"},
+		"a kernel is fused":  {one, merge(process(waves, 1, named("fused"))), benchdiff.Options{}, "-  k\n        W    -    1       -  fused\n\npassed"},
 	} {
 		var got strings.Builder
 		if d, err := Compare(c.old, c.now, c.options); err != nil {
