@@ -129,7 +129,7 @@ func TestOtherHardwareIsRefused(t *testing.T) {
 
 func TestAFailedRunFails(t *testing.T) {
 	good := runs("waves/op", 5)
-	for _, now := range []string{good + "BenchmarkNew-8 \t--- FAIL: BenchmarkNew-8\n", good + "panic: oops\n", "FAIL\texample [build failed]\n"} {
+	for _, now := range []string{good + "BenchmarkNew-8 \t--- FAIL: BenchmarkNew-8\n", good + "panic: oops\n", "FAIL\texample [build failed]\n", good + "FAIL    example  0.01s\n"} {
 		report, err := compare(good, now, Options{AllowMissing: true})
 		require.NoError(t, err)
 		assert.False(t, report.Passed, now)
@@ -145,7 +145,7 @@ func TestBadBaselines(t *testing.T) {
 		"line 2: missing units":          runs("waves/op", 5) + "BenchmarkB 1 5 waves/op 83",
 		"line 1: waves/op is NaN":        "BenchmarkAdd 1 NaN waves/op",
 		"of a failed run":                runs("waves/op", 5) + "FAIL\n",
-		"token too long":                 strings.Repeat("x", 1<<17),
+		"token too long":                 "Benchmark" + strings.Repeat("x", 1<<17),
 	} {
 		_, err := compare(old, runs("waves/op", 5), Options{})
 		assert.ErrorContains(t, err, want)
@@ -164,6 +164,31 @@ func TestFilesAsEditorsAndShellsSaveThem(t *testing.T) {
 		got, _ := verdicts(t, old, clean, Options{})
 		assert.Equal(t, []Verdict{Same}, got)
 	}
+}
+
+func TestABenchmarksOwnOutputHidesNoResult(t *testing.T) {
+	const name, rest = "BenchmarkAdd-8   \t", "      10\t      6287 ns/op\t         5.000 waves/op\n"
+	for _, printed := range []string{
+		"", "\n", "using device 0\n", "no line end", "3 devices\n7 of 9 done\n", "FAIL to load a plugin, going on\n", strings.Repeat("x", 1<<17) + "\n",
+	} {
+		for _, old := range []string{name + printed + rest, "BenchmarkAdd\n" + printed + "\n" + name + rest} {
+			results, err := Read("old", strings.NewReader(old))
+			require.NoError(t, err)
+			assert.Empty(t, results.Warnings)
+			got, _ := verdicts(t, old, runs("waves/op", 6), Options{})
+			assert.Equal(t, []Verdict{Regressed}, got, "%.80q", old)
+		}
+	}
+}
+
+func TestNamesCannotSteerATerminal(t *testing.T) {
+	file := "pkg: \x1b[2J\ngpu: \a\nBenchmarkA\x1b[31m 1 5 \x1b/op\n"
+	report, err := compare(file, file+"panic: \x1b\n", Options{})
+	require.NoError(t, err)
+	var text strings.Builder
+	require.NoError(t, report.Print(&text))
+	assert.Contains(t, text.String(), `A\x1b[31m`)
+	assert.NotRegexp(t, "[\x1b\a]", text.String())
 }
 
 func TestPrint(t *testing.T) {

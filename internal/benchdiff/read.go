@@ -2,6 +2,7 @@
 package benchdiff
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"math"
@@ -12,10 +13,16 @@ import (
 	"golang.org/x/perf/benchunit"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/wavecount/wavecount/internal/safetext"
 )
 
-// maxBytes is far more than benchmarks print, and stops a wrong file early.
-const maxBytes = 64 << 20
+const (
+	// maxBytes is far more than benchmarks print, and stops a wrong file early.
+	maxBytes = 64 << 20
+	// maxLine is what benchfmt can read. A longer line is a log's.
+	maxLine = bufio.MaxScanTokenSize - 2
+)
 
 // Results are the measurements of one file.
 type Results struct {
@@ -38,7 +45,11 @@ type sample struct {
 
 var (
 	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	failed   = regexp.MustCompile(`^(FAIL\b|panic: |fatal error: )|--- FAIL: `)
+	failed   = regexp.MustCompile(`^(FAIL($|\t| +\S+ +(\[|[\d.]+s$))|panic: |fatal error: )|--- FAIL: `)
+	// go test prints a benchmark's padded name and a tab before it runs, and the
+	// figures after it. What the benchmark prints comes between the two.
+	begun   = regexp.MustCompile(`^Benchmark\S* *(\t|$)`)
+	figures = regexp.MustCompile(`(?:^|\s)\d+\t *[\d.]+ \S+(?:\t *\S+ \S+)*$`)
 	// procs is the GOMAXPROCS that go test appends to a name, unless it is 1.
 	procs = regexp.MustCompile(`-\d+$`)
 )
@@ -56,9 +67,16 @@ func Read(name string, r io.Reader) (*Results, error) {
 	results := &Results{name: name}
 	lines := strings.Split(lineEnds.Replace(string(data)), "\n")
 	for i, line := range lines {
-		lines[i] = strings.TrimRight(line, " \t") // which would become part of a package's name
+		line = strings.TrimRight(line, " \t") // which would become part of a package's name
 		if results.failure == "" && failed.MatchString(line) {
-			results.failure = fmt.Sprintf("%s: line %d: %.200s", name, i+1, strings.Join(strings.Fields(line), " "))
+			results.failure = fmt.Sprintf("%s: line %d: %.200s", name, i+1, safetext.Clean(strings.Join(strings.Fields(line), " ")))
+		}
+		lines[i] = line
+	}
+	rejoin(lines)
+	for i, line := range lines {
+		if len(line) > maxLine && !strings.HasPrefix(line, "Benchmark") {
+			lines[i] = ""
 		}
 	}
 
@@ -84,6 +102,25 @@ func Read(name string, r io.Reader) (*Results, error) {
 	return results, nil
 }
 
+// rejoin mends the results that a benchmark's own output has split. They would
+// otherwise be passed over, and a baseline would silently lack them.
+func rejoin(lines []string) {
+	name, at := "", 0 // the benchmark whose figures are yet to come, and its line
+	for i, line := range lines {
+		head := begun.FindString(line)
+		if head != "" {
+			name, at = strings.TrimSpace(head), i
+		}
+		if name == "" {
+			continue
+		}
+		if tail := figures.FindString(line[len(head):]); tail != "" {
+			lines[at] = ""
+			lines[i], name = name+"\t"+tail, ""
+		}
+	}
+}
+
 func (r *Results) add(result *benchfmt.Result) error {
 	var target []string
 	for _, setting := range []string{"backend", "gpu", "mode"} {
@@ -91,13 +128,15 @@ func (r *Results) add(result *benchfmt.Result) error {
 			target = append(target, value)
 		}
 	}
+	k := key{pkg: safetext.Clean(result.GetConfig("pkg")), benchmark: safetext.Clean(result.Name.String()), target: safetext.Clean(strings.Join(target, ", "))}
 	for _, v := range result.Values {
 		if math.IsNaN(v.Value) || math.IsInf(v.Value, 0) {
 			_, line := result.Pos()
-			return fmt.Errorf("%s: line %d: %s is %v, which cannot be compared", r.name, line, v.Unit, v.Value)
+			return fmt.Errorf("%s: line %d: %s is %v, which cannot be compared", r.name, line, safetext.Clean(v.Unit), v.Value)
 		}
 		_, unit := benchunit.Tidy(1, v.Unit) // the reader leaves the unit of a zero as written
-		r.samples = append(r.samples, sample{key{result.GetConfig("pkg"), result.Name.String(), unit, strings.Join(target, ", ")}, v.Value})
+		k.unit = safetext.Clean(unit)
+		r.samples = append(r.samples, sample{k, v.Value})
 	}
 	return nil
 }
@@ -105,7 +144,7 @@ func (r *Results) add(result *benchfmt.Result) error {
 // passOver lets a line go that only begins like a result, such as a log's. A
 // damaged result is an error, as dropping it would leave a hole in the gate.
 func (r *Results) passOver(problem *benchfmt.SyntaxError, line string) error {
-	text := fmt.Sprintf("%s: line %d: %s", r.name, problem.Line, problem.Msg)
+	text := fmt.Sprintf("%s: line %d: %s", r.name, problem.Line, safetext.Clean(problem.Msg))
 	switch {
 	case r.failure != "":
 	case strings.HasPrefix(line, "Benchmark") && strings.Contains(line, "/op"):
