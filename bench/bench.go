@@ -64,6 +64,13 @@ func (b *B) StartTimer() { b.meter.resume() }
 // ResetTimer zeroes the counts and the timer.
 func (b *B) ResetTimer() { b.meter.reset() }
 
+// Run fails the benchmark. A benchmark that has sub-benchmarks reports nothing
+// itself, so its counts would be lost: call Count within each of them.
+func (b *B) Run(name string, _ func(*testing.B)) bool {
+	must(b.meter.b, fmt.Errorf("%s would not be counted; call Count within the sub-benchmark, not before Run", name))
+	return false
+}
+
 // Report stops counting and reports. That happens by itself after Loop, or else
 // among the benchmark's cleanups. Call it after a loop over b.N if the library
 // is closed before then, or if more kernels follow.

@@ -225,3 +225,11 @@ func TestBudget(t *testing.T) {
 	assert.Len(t, failures(Limits{"waves": math.NaN()}, five), 1, "no limit")
 	assert.Len(t, failures(nil, five), 1, "no events")
 }
+
+func TestCountingAroundSubBenchmarksFails(t *testing.T) {
+	g := newGPU(t, counters.Intercept)
+	s := play(t, func(s *script) { s.count(g.lib).Run("small", func(*testing.B) {}) })
+	require.Len(t, s.failures, 1)
+	assert.Contains(t, s.failures[0], "call Count within the sub-benchmark")
+	assert.Empty(t, s.metrics)
+}
