@@ -141,11 +141,42 @@ func TestBadFoldersAreRefusedClearly(t *testing.T) {
 		"the file is empty":                   {"counter_collection.csv", ""},
 		"no column Dispatch_Id":               {"counter_collection.csv", "a,b\n"},
 		`line 3: Counter_Value: "x"`:          {"counter_collection.csv", header + row(1, "k", "W", "1") + row(2, "k", "W", "x")},
-		"line 2: wrong number of fields":      {"counter_collection.csv", header + "1,1"},
+		"line 2: the row has 2 cells":         {"counter_collection.csv", header + "1,1"},
+		"line 2: the row names no counter":    {"counter_collection.csv", header + row(1, "Total", "", "5")},
+		"a row is longer than 16 MiB":         {"counter_collection.csv", header + `"` + strings.Repeat("x\n", 9<<20)},
+		"JSON of another kind":                {"regions.json", `["eu-west"]`},
+		"has unfinished files":                {".counter_collection.csv.XY", ""},
 	} {
 		_, err := Load(folder(t, map[string]string{file[0]: file[1]}))
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestAHugeRegionFileIsNotRead(t *testing.T) {
+	dir := folder(t, map[string]string{result.RegionsFile: ""})
+	require.NoError(t, os.Truncate(filepath.Join(dir, result.RegionsFile), 1<<30+1))
+	_, err := Load(dir)
+	assert.ErrorContains(t, err, "larger than the limit")
+}
+
+func TestRowsAsSpreadsheetsSaveThem(t *testing.T) {
+	clean := header + row(1, "k", "SQ_WAVES", "4") + row(2, "k", "SQ_WAVES", "50")
+	wide := "\xff\xfe" + strings.Join(strings.Split(strings.ReplaceAll(clean, ",", "\t"), ""), "\x00") + "\x00"
+	for _, text := range []string{
+		strings.ReplaceAll(clean, ",", ";"), wide, strings.Replace(clean, header, strings.ToLower(header)+" \n", 1), clean + ",,,\n",
+	} {
+		r := load(t, map[string]string{result.RowsFile: text})
+		assert.Equal(t, "2 map[SQ_WAVES:54] []", fmt.Sprint(r.Kernels[0].Launches, r.Kernels[0].Values, r.Notes))
+	}
+}
+
+func TestWhatMayBeMissingIsTold(t *testing.T) {
+	rows := header + row(1, "k", "SQ_WAVES", "4")
+	dir := folder(t, map[string]string{result.RowsFile: rows[:len(rows)-2]})
+	require.NoError(t, os.Symlink(folder(t, map[string]string{result.RowsFile: rows}), filepath.Join(dir, "rank_1")))
+	r, err := Load(dir)
+	require.NoError(t, err)
+	assert.Regexp(t, "may have been cut short.*rank_1 is a link", strings.Join(r.Notes, " "))
 }
 
 func FuzzAnyFileIsRefusedOrHarmless(f *testing.F) {

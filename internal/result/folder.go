@@ -107,6 +107,9 @@ func Load(dir string) (summaries []Summary, notes []string, err error) {
 	if err := fs.WalkDir(os.DirFS(dir), ".", l.visit); err != nil {
 		return nil, nil, err
 	}
+	if len(l.found) == 0 && l.notes != nil {
+		return nil, nil, fmt.Errorf("%s holds %w: %s", dir, ErrNoResults, l.notes[0])
+	}
 	if len(l.found) == 0 {
 		return nil, nil, fmt.Errorf("%s holds %w: no %s, *%s or rank_*.json; `wavecount stat -o DIR` writes some", dir, ErrNoResults, RegionsFile, RowsFile)
 	}
@@ -167,7 +170,12 @@ func (l *loader) visit(relative string, entry fs.DirEntry, err error) error {
 			l.notes = append(l.notes, path+" has unfinished files, of a process that is still running or was killed")
 		}
 		return nil
-	case name[0] == '.' || !isFile(path):
+	case name[0] == '.':
+		return nil
+	case !isFile(path):
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			l.notes = append(l.notes, path+" is a link to a folder, and is not followed")
+		}
 		return nil
 	case name == RegionsFile || rankFile.MatchString(name):
 		return l.regions(path, relative)
@@ -178,7 +186,7 @@ func (l *loader) visit(relative string, entry fs.DirEntry, err error) error {
 		if m := passFolder.FindStringSubmatch(relative); m != nil {
 			s.Pass, _ = strconv.Atoi(m[1]) // too large a number is as good as the largest
 		}
-		err := readRows(path, &s)
+		err := l.rows(path, &s)
 		l.found = append(l.found, s)
 		return err
 	default:
@@ -204,7 +212,7 @@ func (l *loader) regions(path, relative string) error {
 			if s.Version > 0 {
 				l.notes = append(l.notes, rows+" has changed since it was written; the kernels are as it has them now")
 			}
-			if err := readRows(rows, &s); err != nil {
+			if err := l.rows(rows, &s); err != nil {
 				return err
 			}
 		}

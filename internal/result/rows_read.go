@@ -2,6 +2,7 @@ package result
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -12,6 +13,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/wavecount/wavecount/internal/limits"
 	"github.com/wavecount/wavecount/internal/safetext"
@@ -45,6 +49,7 @@ var columnNames = [...]string{"Dispatch_Id", "Agent_Id", "Kernel_Name", "Counter
 // rowReader sums a CSV up by kernel, in memory that does not grow with its rows.
 type rowReader struct {
 	summary *Summary
+	width   int // of the header, or 0 before it
 	at      [len(columnNames)]int
 	events  map[string]int
 	kernels map[string]int // by the name as it is in the file
@@ -53,27 +58,23 @@ type rowReader struct {
 	kernel          int
 }
 
-// readRows replaces the summary's kernels with those of a CSV. A ratio is kept
+// rows replaces the summary's kernels with those of a CSV. A ratio is kept
 // only for a kernel that ran once, as its raw counters are not in the file.
-func readRows(path string, s *Summary) error {
+func (l *loader) rows(path string, s *Summary) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	in := bufio.NewReaderSize(f, 64<<10)
-	if mark, _ := in.Peek(3); string(mark) == "\xef\xbb\xbf" {
-		_, _ = in.Discard(3) // spreadsheets save a byte order mark
-	}
-	lines := csv.NewReader(in)
-	lines.ReuseRecord = true
+	in := &boundedReader{Reader: transform.NewReader(f, unicode.BOMOverride(transform.Nop))}
+	lines := newCSV(in)
 
 	r := rowReader{summary: s, events: map[string]int{}, kernels: map[string]int{}, kernel: -1}
 	s.Kernels = nil
 	for i, e := range s.Events {
 		r.events[e.Counter] = i
 	}
-	for use := r.header; ; use = r.row {
+	for {
 		record, err := lines.Read()
 		if errors.Is(err, io.EOF) {
 			break
@@ -81,21 +82,74 @@ func readRows(path string, s *Summary) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
-		if err := use(record); err != nil {
+		in.sinceRow = 0
+		if err := r.take(record); err != nil {
 			line, _ := lines.FieldPos(0)
 			return fmt.Errorf("%s: line %d: %w", path, line, err)
 		}
 	}
-	if lines.FieldsPerRecord == 0 {
+	if r.width == 0 {
 		return fmt.Errorf("%s: the file is empty", path)
+	}
+	if in.last != '\n' {
+		l.notes = append(l.notes, path+" stops within a line, so it may have been cut short")
 	}
 	s.widen()
 	return nil
 }
 
+// maxRowBytes is far above any kernel's name. It stops a file that has no line
+// ends, or a quote that never closes, from filling the memory.
+const maxRowBytes = 16 << 20
+
+// boundedReader fails once a row has grown too long.
+type boundedReader struct {
+	io.Reader
+	sinceRow int  // bytes read since its user last zeroed this
+	last     byte // of all that was read
+}
+
+func (b *boundedReader) Read(p []byte) (int, error) {
+	if b.sinceRow > maxRowBytes {
+		return 0, fmt.Errorf("a row is longer than %d MiB, so this is not a %s", maxRowBytes>>20, RowsFile)
+	}
+	n, err := b.Reader.Read(p)
+	if b.sinceRow += n; n > 0 {
+		b.last = p[n-1]
+	}
+	return n, err
+}
+
+// newCSV takes the separator from the header, since spreadsheets save with others.
+func newCSV(r io.Reader) *csv.Reader {
+	in := bufio.NewReaderSize(r, 64<<10)
+	lines := csv.NewReader(in)
+	lines.ReuseRecord, lines.FieldsPerRecord = true, -1
+	head, _ := in.Peek(256) // an error comes again with the first row
+	if i := bytes.IndexAny(head, ",;\t"); i >= 0 {
+		lines.Comma = rune(head[i])
+	}
+	return lines
+}
+
+func (r *rowReader) take(record []string) error {
+	switch {
+	case !slices.ContainsFunc(record, func(cell string) bool { return strings.TrimSpace(cell) != "" }):
+		return nil
+	case r.width == 0:
+		return r.header(record)
+	case len(record) != r.width:
+		return fmt.Errorf("the row has %d cells and the header %d, so the file is damaged or cut short", len(record), r.width)
+	default:
+		return r.row(record)
+	}
+}
+
 func (r *rowReader) header(record []string) error {
+	r.width = len(record)
 	for i, name := range columnNames {
-		if r.at[i] = slices.Index(record, name); r.at[i] < 0 && i < colStart {
+		r.at[i] = slices.IndexFunc(record, func(cell string) bool { return strings.EqualFold(strings.TrimSpace(cell), name) })
+		if r.at[i] < 0 && i < colStart {
 			return fmt.Errorf("there is no column %s, so this is not a counter_collection.csv", name)
 		}
 	}
@@ -111,6 +165,9 @@ func (r *rowReader) row(record []string) error {
 	}
 	event, known := r.events[counter]
 	if !known {
+		if counter == "" {
+			return errors.New("the row names no counter; remove it")
+		}
 		if len(s.Events) == limits.SetEvents {
 			return fmt.Errorf("there are more than %d counters", limits.SetEvents)
 		}

@@ -165,6 +165,9 @@ func (c columns) numbers(values []counters.Value) []Number {
 
 func (c columns) counter(v counters.Value) string { return c.events[c.index[v.Name()]].Counter }
 
+// maxSummaryBytes bounds a region file, which is read whole.
+const maxSummaryBytes = 1 << 30
+
 // ReadSummary reads a region file: ours, or one that PAPI wrote.
 func ReadSummary(path string) (Summary, error) {
 	s, err := readSummary(path)
@@ -176,6 +179,9 @@ func ReadSummary(path string) (Summary, error) {
 }
 
 func readSummary(path string) (Summary, error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > maxSummaryBytes {
+		return Summary{}, fmt.Errorf("the file is larger than the limit of %d MiB for a region file", maxSummaryBytes>>20)
+	}
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return Summary{}, errors.Unwrap(err)
@@ -184,10 +190,13 @@ func readSummary(path string) (Summary, error) {
 	var head struct {
 		Ours *struct{ Version int } `json:"wavecount"`
 	}
-	if err := json.Unmarshal(data, &head); err != nil {
-		return Summary{}, fmt.Errorf("not a whole region file: %w", err)
-	}
+	err = json.Unmarshal(data, &head)
+	_, foreign := errors.AsType[*json.UnmarshalTypeError](err)
 	switch {
+	case foreign:
+		return Summary{}, errors.New("not a region file, but JSON of another kind")
+	case err != nil:
+		return Summary{}, fmt.Errorf("not a whole region file: %w", err)
 	case head.Ours == nil:
 		return readPAPI(data)
 	case head.Ours.Version > Version:
