@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -25,8 +26,8 @@ import (
 const maxThreads = 256
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	context.AfterFunc(ctx, stop) // a second interrupt ends the process
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process
 	code := cli.Execute(ctx, newCommand(), os.Args[1:])
 	stop()
 	os.Exit(code)
@@ -59,6 +60,9 @@ func (o *options) run(cmd *cobra.Command) error {
 	}
 	if o.threads < 1 || o.threads > maxThreads {
 		return cli.Usage(fmt.Errorf("--threads is %d, and must be from 1 to %d", o.threads, maxThreads))
+	}
+	if o.out == "" && cmd.Flags().Changed("out") {
+		return cli.Usage(errors.New("--out names no folder"))
 	}
 	session, err := o.Open(cmd)
 	if err != nil {

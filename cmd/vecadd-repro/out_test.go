@@ -42,3 +42,9 @@ func TestOutFailsOnAFolderThatCannotBeMade(t *testing.T) {
 	assert.Equal(t, 1, code)
 	assert.Contains(t, stderr, "making the result folder")
 }
+
+func TestOutRefusesAnEmptyName(t *testing.T) {
+	code, _, stderr := execute(t.Context(), "--backend", "emu", "--out", "")
+	assert.Equal(t, 2, code)
+	assert.Contains(t, stderr, "--out names no folder")
+}
