@@ -93,6 +93,7 @@ func (s *serveCommand) run(cmd *cobra.Command) (err error) {
 	if err := s.checkFlags(); err != nil {
 		return cli.Usage(err)
 	}
+	outliveLog()
 	s.log = log.New(cmd.ErrOrStderr(), "", 0)
 	ctx, restore := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer restore()

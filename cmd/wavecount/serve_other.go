@@ -8,3 +8,5 @@ import "os"
 var releaseSignal os.Signal
 
 func notifyHandOver(chan<- os.Signal) {}
+
+func outliveLog() {}

@@ -219,3 +219,21 @@ func TestTheDeployedCommandLinesRun(t *testing.T) {
 		s.terminate()
 	}
 }
+
+func TestServeOutlivesTheReaderOfItsLog(t *testing.T) {
+	gone, log, err := os.Pipe()
+	require.NoError(t, err)
+	defer log.Close()
+	require.NoError(t, gone.Close())
+	cmd := command(t, "serve", "--backend=emu", "--json", "--listen=127.0.0.1:0")
+	cmd.Stderr = log
+	stdout, err := cmd.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, cmd.Start())
+	var serving struct{ URL string }
+	assert.NoError(t, json.NewDecoder(stdout).Decode(&serving))
+	_, body := httpGet(t, serving.URL)
+	assert.Contains(t, body, "wavecount_waves_total")
+	assert.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
+	assert.NoError(t, cmd.Wait())
+}

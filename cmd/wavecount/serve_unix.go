@@ -12,3 +12,6 @@ import (
 var releaseSignal os.Signal = syscall.SIGUSR1
 
 func notifyHandOver(c chan<- os.Signal) { signal.Notify(c, releaseSignal, syscall.SIGUSR2) }
+
+// outliveLog keeps the process from being killed when the reader of its log has gone.
+func outliveLog() { signal.Ignore(syscall.SIGPIPE) }
