@@ -4,13 +4,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/wavecount/wavecount/internal/backend"
 	"github.com/wavecount/wavecount/internal/cli"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/passes"
 )
+
+const checkedOnEmu = "warning: the events are checked against emu, which has only a few of a real GPU's events and limits of its own;\n" +
+	"  for the answer on a GPU, run this on a machine that has it"
 
 func newCheck(flags *cli.Flags) *cobra.Command {
 	var inputs []string
@@ -21,11 +28,9 @@ func newCheck(flags *cli.Flags) *cobra.Command {
 			"can count at once. It does not claim the counters. What fits depends on --mode.",
 		Example: "  wavecount check gpu:::waves gpu:::bytes_read\n  wavecount check -i counters.txt --json",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			var input string
-			if len(inputs) > 1 {
-				return cli.Usage(errors.New("-i is given more than once; check one file at a time"))
-			} else if len(inputs) == 1 {
-				input = inputs[0]
+			input, err := inputFile(inputs, args)
+			if err != nil {
+				return cli.Usage(err)
 			}
 			request, err := passes.Read(input, args, cmd.ErrOrStderr())
 			if err != nil {
@@ -39,6 +44,9 @@ func newCheck(flags *cli.Flags) *cobra.Command {
 				return err
 			}
 			defer func() { err = multi.Join(err, session.Close()) }()
+			if session.Name == backend.Emu && flags.Backend == backend.Auto {
+				cmd.PrintErrln(checkedOnEmu)
+			}
 			all, err := request.Split(cmd.Context(), session.Library, cmd.ErrOrStderr())
 			if err != nil {
 				return err
@@ -51,6 +59,25 @@ func newCheck(flags *cli.Flags) *cobra.Command {
 	}
 	cmd.Flags().StringArrayVarP(&inputs, "input", "i", nil, "a rocprofv3 input `FILE`: text, YAML or JSON")
 	return cmd
+}
+
+// inputFile returns the one file given with -i, or "".
+func inputFile(inputs, events []string) (string, error) {
+	for _, event := range events {
+		if slices.Contains([]string{".txt", ".json", ".yml", ".yaml"}, strings.ToLower(filepath.Ext(event))) {
+			return "", fmt.Errorf("%.200q is not an event; to check a file, put -i before it", event)
+		}
+	}
+	switch {
+	case len(inputs) == 0:
+		return "", nil
+	case len(inputs) > 1:
+		return "", errors.New("-i is given more than once; check one file at a time")
+	case inputs[0] == "":
+		return "", errors.New("-i names no file")
+	default:
+		return inputs[0], nil
+	}
 }
 
 func printPassesJSON(w io.Writer, all []passes.Pass) error {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -62,6 +63,8 @@ func TestCheckRefusesBadInput(t *testing.T) {
 	file := func(text string) string { return "--input=" + tempFile(t, "in.txt", text) }
 	for want, args := range map[string][]string{
 		"nothing to check":              {","},
+		"put -i before it":              {"pmc/in.txt"},
+		"-i names no file":              {"-i", "", "SQ_WAVES"},
 		"did you mean SQ_WAVES":         {"SQ_WAVE"},
 		"invalid event name":            {"SQ_WAVES:device"},
 		"emu has no device 3":           {"SQ_WAVES:device=3"},
@@ -74,5 +77,16 @@ func TestCheckRefusesBadInput(t *testing.T) {
 		got := wavecount(t, cli.ExitUsage, append([]string{"check", "--backend=emu"}, args...)...)
 		assert.Contains(t, got.stderr, want)
 		assert.Empty(t, got.stdout)
+	}
+}
+
+func TestCheckSaysWhenEmuStandsInForAGPU(t *testing.T) {
+	for text, code := range map[string]int{"pmc: SQ_WAVES": cli.ExitOK, "pmc: TA_BUSY_avr": cli.ExitUsage} {
+		got := finish(t, command(t, "check", "-i", tempFile(t, "in.txt", text)))
+		if !strings.Contains(got.stderr, "no GPU found") {
+			t.Skip("this machine has a GPU")
+		}
+		assert.Equal(t, code, got.code)
+		assert.Contains(t, got.stderr, "checked against emu")
 	}
 }
