@@ -49,4 +49,5 @@ func TestDoctorFailsWithoutTheBackendAskedFor(t *testing.T) {
 	report := examined(t, cli.ExitFailed, []string{"CUDA_VISIBLE_DEVICES="}, "--backend=cuda")
 	assert.NotEqual(t, doctor.On, report.Backends[0].State)
 	assert.NotEmpty(t, report.Backends[0].Reason)
+	assert.NotEmpty(t, report.Backends[0].Remedy)
 }

@@ -16,9 +16,16 @@ func main() {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
-		Use:   "wavecount",
-		Short: "GPU hardware counters that include every completed kernel",
+		Use:     "wavecount",
+		Short:   "GPU hardware counters that include every completed kernel",
+		Version: cli.Version(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cmd.PrintErr(cmd.UsageString())
+			return &cli.ExitError{Code: cli.ExitUsage}
+		},
 	}
+	// Left to cobra, this flag would also take -v.
+	root.Flags().Bool("version", false, "print the version")
 	flags := new(cli.Flags)
 	flags.Register(root)
 

@@ -6,7 +6,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/internal/cli"
 )
 
 // asCommand makes the test binary act as wavecount. Children inherit it.
@@ -53,4 +56,13 @@ func wavecount(t *testing.T, code int, args ...string) outcome {
 	got := finish(t, command(t, args...))
 	require.Equal(t, code, got.code, "wavecount %q\n%s%s", args, got.stdout, got.stderr)
 	return got
+}
+
+func TestWithoutACommand(t *testing.T) {
+	got := wavecount(t, cli.ExitUsage)
+	assert.Empty(t, got.stdout)
+	assert.Contains(t, got.stderr, "Available Commands")
+	assert.Contains(t, wavecount(t, cli.ExitUsage, "lst").stderr, "Did you mean this?\n\tlist")
+	assert.Contains(t, wavecount(t, cli.ExitOK, "--help").stdout, "Available Commands")
+	assert.Regexp(t, `^wavecount version \S+\n$`, wavecount(t, cli.ExitOK, "--version").stdout)
 }

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -43,6 +44,14 @@ func Usage(err error) error {
 		return nil
 	}
 	return &ExitError{Code: ExitUsage, Err: err}
+}
+
+// Version returns the version of the module that this program was built from.
+func Version() string {
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+		return build.Main.Version
+	}
+	return "unknown"
 }
 
 // Execute runs a command line, prints its error and returns its exit code.

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -66,6 +67,12 @@ func (c *child) withSession(ctx context.Context, use func(context.Context, *back
 	return multi.Join(err, session.Close())
 }
 
+// ifAbsent is the remedy for a GPU that is not seen, where the driver has no better one.
+var ifAbsent = map[string]string{
+	backend.ROCm: "if the machine has an AMD GPU, load the amdgpu module, give a container /dev/kfd and /dev/dri, and check ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES",
+	backend.CUDA: "if the machine has an NVIDIA GPU, install its driver, start a container with --gpus, and check CUDA_VISIBLE_DEVICES",
+}
+
 func (c *child) survey(ctx context.Context) {
 	err := c.withSession(ctx, c.inventory)
 	c.Survey.Trouble = explain(err)
@@ -74,7 +81,7 @@ func (c *child) survey(ctx context.Context) {
 	case err == nil:
 		c.Survey.State = On
 	case errors.Is(err, counters.ErrNoDevice):
-		c.Survey.State = Absent
+		c.Survey.State, c.Survey.Remedy = Absent, cmp.Or(c.Survey.Remedy, ifAbsent[c.Backend])
 	default:
 		c.Survey.State = Broken
 	}

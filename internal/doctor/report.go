@@ -7,11 +7,11 @@ import (
 	"maps"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/cli"
 )
 
 // Report is what a bug report should hold. Its JSON is documented.
@@ -117,11 +117,8 @@ var variables = strings.Fields(`
 
 func thisHost() Host {
 	h := Host{
-		Wavecount: "unknown", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
+		Wavecount: cli.Version(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
 		Root: os.Geteuid() == 0, Environment: map[string]string{},
-	}
-	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
-		h.Wavecount = build.Main.Version
 	}
 	if release, err := os.ReadFile("/proc/sys/kernel/osrelease"); err == nil {
 		h.Kernel = strings.TrimSpace(string(release))
