@@ -23,8 +23,8 @@ const (
 	// delays a kernel, and a Read does not wait for kernels that are running.
 	Sampling = driver.Sampling
 	// Intercept counts this process's dispatches, and a Read waits for those
-	// launched before it. It can serialize kernels, so programs with persistent
-	// or co-dependent kernels need Sampling.
+	// launched before it. It can serialize kernels, on AMD for the rest of the
+	// process, so programs with persistent or co-dependent kernels need Sampling.
 	Intercept = driver.Intercept
 )
 

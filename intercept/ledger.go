@@ -152,7 +152,7 @@ func (l *Ledger) release(ctx context.Context) error {
 	busy := l.tickets.head != nil
 	l.mu.Unlock()
 	if busy {
-		// Stopping AMD's counters under a running kernel hangs its queue.
+		// A vendor may hang a kernel whose counters are taken from under it.
 		return hold.ErrUnsettled
 	}
 	err := l.interception.Close(ctx)
