@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/result"
 	"github.com/wavecount/wavecount/internal/safetext"
 )
@@ -93,6 +94,11 @@ func (h *handler) take(ctx context.Context, events []string, length time.Duratio
 	set, err := h.lib.NewEventSet(events...)
 	if err != nil {
 		return nil, err
+	}
+	for _, e := range set.Events() {
+		if e.Backend == eventname.CPU {
+			return nil, fmt.Errorf("%w: %s is an event of the CPU, and a profile has only what kernels count", counters.ErrInvalidArgument, e.Name)
+		}
 	}
 	// Only a Stop that succeeds has waited for the rows, and only then is this read.
 	var profile result.Profile

@@ -4,8 +4,10 @@ package export_test
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -86,4 +88,22 @@ func TestOneProfileAtATimeAndALostClientEndsIt(t *testing.T) {
 	w := get(t.Context(), h, "seconds=0.001&events=TCC_REQ")
 	require.Equal(t, http.StatusOK, w.Code)
 	assert.Equal(t, "TCC_REQ", parseProfile(t, w.Body).DefaultSampleType)
+}
+
+func TestNoProfileShowsACPUEventAsZeros(t *testing.T) {
+	const clock = "perf:::task-clock"
+	r := newRig(t, counters.Intercept)
+	probe, err := r.lib.NewEventSet(clock)
+	if err == nil {
+		err = errors.Join(probe.Start(r.ctx), probe.Close())
+	}
+	if err != nil {
+		t.Skip("the CPU's counters are not to be had:", err)
+	}
+	assert.Equal(t, http.StatusBadRequest, get(r.ctx, export.Handler(r.lib, clock), "seconds=0.001").Code)
+
+	r.stop(r.record(export.Options{Kernels: &counters.KernelOptions{}}, clock, "SQ_WAVES"))
+	p := parseProfile(t, strings.NewReader(r.read("counters.pb.gz")))
+	assert.Len(t, p.SampleType, 1)
+	assert.Equal(t, "SQ_WAVES", p.DefaultSampleType)
 }

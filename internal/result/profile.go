@@ -15,6 +15,7 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/safetext"
 )
 
@@ -81,7 +82,8 @@ func pprofUnit(unit string) (string, float64) {
 }
 
 // Write writes the compressed profile. There is a sample type for each additive
-// counter, which the devices share, or else one that counts launches.
+// counter, which the GPUs share, or else one that counts launches. The CPU's
+// events are in no launch, and would be all zeros.
 func (p *Profile) Write(w io.Writer, events []counters.Event, start, end time.Time, comments ...string) error {
 	if p.err != nil {
 		return p.err
@@ -96,7 +98,7 @@ func (p *Profile) Write(w io.Writer, events []counters.Event, start, end time.Ti
 
 	column := map[string]int{}
 	for _, e := range events {
-		if !e.Additive {
+		if !e.Additive || e.Backend == eventname.CPU {
 			continue
 		}
 		name := CounterName(e.Name)
