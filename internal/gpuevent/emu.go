@@ -1,6 +1,7 @@
 package gpuevent
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -36,18 +37,17 @@ func (q emuQueue) Record(reuse Event) (Event, error) {
 	return e, err
 }
 
-type emuEvent struct {
-	event *emu.Event
-	at    time.Time
-}
+type emuEvent struct{ event *emu.Event }
 
-func (e *emuEvent) Reached() (_ bool, err error) {
-	e.at, err = e.event.Query()
-	return !e.at.IsZero(), err
+func (e *emuEvent) Reached() (bool, error) {
+	at, err := e.event.Query()
+	return !at.IsZero(), err
 }
 
 func (e *emuEvent) Since(earlier Event) (time.Duration, error) {
-	return e.at.Sub(earlier.(*emuEvent).at), nil
+	from, failure := earlier.(*emuEvent).event.Query()
+	to, err := e.event.Query()
+	return to.Sub(from), cmp.Or(err, failure)
 }
 
 func (*emuEvent) Destroy() error { return nil }

@@ -29,6 +29,16 @@ type batch struct {
 	started, done bool
 	failed        bool
 	timing        timing
+
+	// Most kernels have one call or two, which then take no allocation.
+	fewCalls [2]*call
+	fewTimed [2]*operation
+}
+
+func newBatch(c *comm, api Handle) *batch {
+	b := &batch{comm: c, api: api}
+	b.calls, b.timed = b.fewCalls[:0], b.fewTimed[:0]
+	return b
 }
 
 // group is an open Group event. It has a batch from its first call on.
@@ -65,7 +75,7 @@ func (c *comm) batchOf(e *Event) *batch {
 	api := e.Parent.apiGroup()
 	g.batch = take(&c.launches, api)
 	if g.batch == nil && api != 0 && grouped && len(c.plans) < maxFlight {
-		g.batch = &batch{comm: c, api: api}
+		g.batch = newBatch(c, api)
 		c.plans = append(c.plans, g.batch)
 	}
 	if grouped {
@@ -89,7 +99,7 @@ func (c *comm) launch(api Handle) *batch {
 	}
 	b := take(&c.plans, api)
 	if b == nil {
-		b = &batch{comm: c, api: api}
+		b = newBatch(c, api)
 		if len(c.launches) < maxFlight {
 			c.launches = append(c.launches, b)
 		}

@@ -37,6 +37,7 @@ type comm struct {
 	launches   []*batch // whose calls have not been announced
 	plans      []*batch // whose launch has not been announced
 	trace      []collective.Span
+	spare      []collective.Span // the buffer that trace had before, emptied
 	dirty      bool
 	ending     bool
 	oldest     *call         // the oldest in flight at the writer's last look

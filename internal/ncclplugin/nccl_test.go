@@ -3,6 +3,7 @@
 package ncclplugin_test
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/exec"
@@ -71,19 +72,20 @@ func TestRealNCCLCountsSendsAndReceivesExactly(t *testing.T) {
 // one send and one receive. Each iteration runs one process for each setting.
 func BenchmarkRealNCCL(b *testing.B) {
 	settings := []struct {
-		unit  string
-		env   []string
-		times []float64
+		unit, mode string
+		env        []string
+		times      []float64
 	}{
 		{unit: "ns/group"},
 		{unit: "added-ns/again"},
 		{unit: "added-ns/mask-clear", env: withPlugin(b, b.TempDir(), "NCCL_PROFILE_EVENT_MASK=0")},
+		{unit: "added-ns/bare-events", mode: "floor"},
 		{unit: "added-ns/timing", env: withPlugin(b, b.TempDir())},
 	}
 	median := regexp.MustCompile(`median (\d+)`)
 	for b.Loop() {
 		for i := range settings {
-			ns, err := strconv.ParseFloat(median.FindStringSubmatch(selfSend(b, "time", settings[i].env...))[1], 64)
+			ns, err := strconv.ParseFloat(median.FindStringSubmatch(selfSend(b, cmp.Or(settings[i].mode, "time"), settings[i].env...))[1], 64)
 			require.NoError(b, err)
 			settings[i].times = append(settings[i].times, ns)
 		}

@@ -123,7 +123,7 @@ func (c *comm) snapshot() (_ *collective.Rank, spans []collective.Span) {
 		}
 		r.Operations = append(r.Operations, o)
 	}
-	spans, c.trace, c.dirty = c.trace, nil, false
+	spans, c.trace, c.spare, c.dirty = c.trace, c.spare, nil, false
 	return &r, spans
 }
 
@@ -140,12 +140,17 @@ func (c *comm) write() error {
 	if err == nil {
 		err = appendSpans(r.Path+collective.SpansSuffix, spans)
 	}
+	clear(spans)
+	p.mu.Lock()
 	if err != nil {
 		r.OmittedSpans += uint64(len(spans))
-		p.mu.Lock()
 		c.record.OmittedSpans += uint64(len(spans))
-		p.mu.Unlock()
 	}
+	// Growing a new buffer would copy it under the mutex, again and again.
+	if len(spans) > 0 {
+		c.spare = spans[:0]
+	}
+	p.mu.Unlock()
 	err = cmp.Or(err, atomicfile.Write(r.Path+collective.RecordSuffix, func(w io.Writer) error { return json.NewEncoder(w).Encode(r) }))
 	if err != nil {
 		return fmt.Errorf("collectives are not being saved: %w; set %s to a folder that can be written", err, collective.DirVariable)

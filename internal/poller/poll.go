@@ -66,24 +66,40 @@ func (s *Stream) read(work *scratch) (reached int, err error) {
 	defer capture.Leave()
 	defer guard.Recover("an event query", func(panicked error) { err = panicked })
 	failure := s.device.Run(func() {
-		for _, m := range work.marks {
-			asked := time.Now()
-			var done bool
-			if done, err = m.point.event.Reached(); err != nil {
+		var count int
+		asked := time.Now()
+		count, err = search(work.marks)
+		for ; reached < count; reached++ {
+			if untimed := s.time(work.marks[reached], work); untimed != nil {
+				err = untimed
 				return
 			}
-			if !done {
-				s.missed = asked
-				return
-			}
-			if err = s.time(m, work); err != nil {
-				return
-			}
-			reached++
+		}
+		if reached < len(work.marks) {
+			s.missed = asked
 		}
 	})
 	if err == nil {
 		err = failure
+	}
+	return reached, err
+}
+
+// search counts the marks that have been reached, and returns the failure of the
+// next. A stream keeps its order, so it bisects: each query takes a lock in the
+// driver that the program's launches need too.
+func search(marks []mark) (reached int, err error) {
+	unreached := len(marks)
+	// Most often the stream has either caught up or not moved.
+	for probe, tries := unreached-1, 0; reached < unreached; tries++ {
+		if done, failure := marks[probe].point.event.Reached(); done && failure == nil {
+			reached = probe + 1
+		} else {
+			unreached, err = probe, failure
+		}
+		if probe = (reached + unreached) / 2; tries == 0 {
+			probe = 0
+		}
 	}
 	return reached, err
 }

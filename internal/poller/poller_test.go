@@ -280,6 +280,29 @@ func TestAFullPoolCountsWhatItDrops(t *testing.T) {
 	assert.Equal(t, slices.Repeat([]string{"kept"}, 5), r.names())
 }
 
+func TestAPollTakesFewQueriesHoweverFarTheStreamHasCome(t *testing.T) {
+	r := newRig(t, Config{})
+	q := r.device.Held()
+	defer q.Close()
+	marks := make([]mark, batch)
+	for i := range marks {
+		event, err := q.Record(nil)
+		require.NoError(t, err)
+		defer event.Destroy()
+		marks[i].point = &point{event: event}
+	}
+	for want := range batch + 1 {
+		before := r.device.Calls(eventtest.Query)
+		reached, err := search(marks)
+		require.NoError(t, err)
+		require.Equal(t, want, reached)
+		require.LessOrEqual(t, r.device.Calls(eventtest.Query)-before, 2+7)
+		if want < batch {
+			q.Reach(ms)
+		}
+	}
+}
+
 func TestThePollerSleepsWhenNothingIsPending(t *testing.T) {
 	r := newRig(t, Config{Interval: MinInterval})
 	s := r.attach(r.device.Flowing())

@@ -2,6 +2,7 @@
 //
 //	selfsend LIBNCCL check   1,000 groups of floats, 100 of bytes, and a graph
 //	selfsend LIBNCCL time    prints the nanoseconds that a group takes to enqueue
+//	selfsend LIBNCCL floor   the same, with two bare events around each group
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -80,12 +81,20 @@ static int64_t now(void) {
 
 static int ascending(const void *a, const void *b) { return *(const int *)a - *(const int *)b; }
 
-static void run_time(void) {
+static void run_time(int with_events) {
 	int times[BLOCKS];
+	void *events[BLOCK][2];
+	for (int i = 0; i < 2 * BLOCK; i++)
+		CALL(cuda, cuEventCreate, &events[i / 2][i % 2], 0);
 	for (int block = 0; block < BLOCKS; block++) {
 		int64_t start = now();
-		for (int i = 0; i < BLOCK; i++)
+		for (int i = 0; i < BLOCK; i++) {
+			if (with_events)
+				CALL(cuda, cuEventRecord, events[i][0], stream);
 			group(FLOATS, FLOAT32);
+			if (with_events)
+				CALL(cuda, cuEventRecord, events[i][1], stream);
+		}
 		times[block] = (now() - start) / BLOCK;
 		CALL(cuda, cuStreamSynchronize, stream);
 	}
@@ -110,10 +119,10 @@ int main(int argc, char **argv) {
 	printf("nccl %d\n", version);
 	CALL(nccl, ncclGetUniqueId, &id);
 	CALL(nccl, ncclCommInitRank, &comm, 1, id, 0);
-	if (strcmp(argv[2], "time") == 0)
-		run_time();
-	else
+	if (strcmp(argv[2], "check") == 0)
 		run_check();
+	else
+		run_time(strcmp(argv[2], "floor") == 0);
 	CALL(nccl, ncclCommDestroy, comm);
 	return 0;
 }
