@@ -79,24 +79,29 @@ func (d *device) collect(metrics chan<- prometheus.Metric) {
 		}
 		metrics <- metric
 	}
-	up := false
-	if s := d.current(); s != nil {
-		totals, err := d.read(context.Background(), s)
-		if up = err == nil; !up && !passing(err) {
+	var totals []float64
+	s := d.current()
+	if s != nil {
+		var err error
+		if totals, err = d.read(context.Background(), s); err != nil && !passing(err) {
 			d.nudge()
-		}
-		for i, total := range totals {
-			send(d.columns[i].desc, prometheus.CounterValue, total, d.columns[i].labels...)
 		}
 	}
 
 	d.mu.Lock()
+	// A stint that ended during the read is over for the whole of this scrape.
+	up := len(totals) > 0 && d.stint == s
 	released, gaps, gapTime, failures := d.released, d.gaps, d.gapTime, maps.Clone(d.errors)
 	if d.inGap {
 		gapTime += time.Since(d.counted)
 	}
 	d.mu.Unlock()
 
+	if up {
+		for i, total := range totals {
+			send(d.columns[i].desc, prometheus.CounterValue, total, d.columns[i].labels...)
+		}
+	}
 	send(deviceInfo, prometheus.GaugeValue, 1, d.info.Name, d.info.Arch, d.info.PCIAddress)
 	send(deviceUp, prometheus.GaugeValue, oneIf(up))
 	send(deviceReleased, prometheus.GaugeValue, oneIf(released))
