@@ -323,7 +323,7 @@ func TestCloseSaysWhatItAbandoned(t *testing.T) {
 			script := new(scripted)
 			r := newScriptedRig(t, mode, script)
 			set := r.start()
-			r.stick(script, "read")
+			unstick := r.stick(script, "read")
 			r.run(add)
 			_, err := set.Read(r.within(time.Second))
 			require.ErrorIs(t, err, context.DeadlineExceeded, "the caller's deadline holds over a stuck vendor call")
@@ -332,6 +332,10 @@ func TestCloseSaysWhatItAbandoned(t *testing.T) {
 			err = r.Close()
 			assert.ErrorContains(t, err, "abandoned workers that did not return")
 			assert.Equal(t, 6*time.Second, time.Since(begin))
+
+			unstick()
+			synctest.Wait()
+			assert.Equal(t, 1, script.count("release"), "the counters follow when the call returns")
 		})
 	})
 }

@@ -181,7 +181,8 @@ func (h *Hold) release(ctx context.Context, deferred func()) error {
 			if wanted {
 				return nil
 			}
-			return h.claim.Release(ctx)
+			// A release that is abandoned must still go through.
+			return h.claim.Release(context.WithoutCancel(ctx))
 		})
 		if errors.Is(err, ErrUnsettled) {
 			deferred()
@@ -214,15 +215,14 @@ func (h *Hold) Close(ctx context.Context) error {
 }
 
 // CloseAgain is the last attempt after a Close that returned first. If a graph
-// capture is still in the way, it leaves behind one goroutine that releases the
-// counters when the capture ends, since nobody else could ever claim them.
+// capture or a vendor call is still in the way, it leaves behind a goroutine
+// that releases the counters afterwards, or nobody could ever claim them again.
 func (h *Hold) CloseAgain(ctx context.Context, first error) error {
-	gaveUp := errors.Is(first, context.DeadlineExceeded) || errors.Is(first, context.Canceled)
-	if !gaveUp && !errors.Is(first, driver.ErrCaptureActive) {
-		return first // the driver's own failure
+	if !heldUp(first) {
+		return first
 	}
 	err := h.release(ctx, func() {})
-	if errors.Is(err, driver.ErrCaptureActive) {
+	if heldUp(err) {
 		orphan := &Hold{Settings: h.Settings, claim: h.claim, turn: h.turn}
 		orphan.Workers = worker.NewGroup(h.Workers.Report)
 		go func() {
@@ -232,4 +232,9 @@ func (h *Hold) CloseAgain(ctx context.Context, first error) error {
 		}()
 	}
 	return err
+}
+
+// heldUp tells a release that could not be made yet from one that failed.
+func heldUp(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, driver.ErrCaptureActive)
 }
