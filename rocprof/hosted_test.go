@@ -48,7 +48,7 @@ func TestLoadedByTheSDKAsATool(t *testing.T) {
 					assert.Equal(t, calls, rocmtest.HIPCalls.Get())
 				}
 				purego.SyscallN(tool.Symbol("set_forward"), purego.NewCallback(func() uintptr {
-					result, err := rocsdk.Host(mode, ready)
+					result, err := rocsdk.Host(mode, ready, 0)
 					assert.NoError(t, err)
 					return result
 				}))

@@ -3,6 +3,7 @@
 package main
 
 // #include <stdint.h>
+// extern char **environ;
 // void wavecount_finish_at_exit(void);
 import "C"
 
@@ -19,23 +20,29 @@ var (
 	guestOnce sync.Once
 )
 
-// enter takes the host's environment as it is now. Go's copy is from before main.
-func enter(environ **C.char) *inject.Guest {
+// environ returns the host's environment as it is now. Go's copy is from before main.
+func environ() (env []string) {
+	for p := C.environ; p != nil && *p != nil; p = (**C.char)(unsafe.Add(unsafe.Pointer(p), unsafe.Sizeof(*p))) {
+		env = append(env, C.GoString(*p))
+	}
+	return env
+}
+
+func enter() *inject.Guest {
 	guestOnce.Do(func() {
-		var env []string
-		for p := environ; *p != nil; p = (**C.char)(unsafe.Add(unsafe.Pointer(p), unsafe.Sizeof(*p))) {
-			env = append(env, C.GoString(*p))
-		}
-		guest = inject.Enter(env, func() { C.wavecount_finish_at_exit() })
+		guest = inject.Enter(environ, func() { C.wavecount_finish_at_exit() })
 	})
 	return guest
 }
 
 //export wavecountCUDA
-func wavecountCUDA(environ **C.char) { enter(environ).AttachCUDA() }
+func wavecountCUDA() { enter().AttachCUDA() }
 
 //export wavecountROCm
-func wavecountROCm(environ **C.char) C.uintptr_t { return C.uintptr_t(enter(environ).AttachROCm()) }
+func wavecountROCm(forked C.uintptr_t, mark **C.char) C.uintptr_t {
+	*mark = C.CString(enter().ForkMark())
+	return C.uintptr_t(enter().AttachROCm(uintptr(forked)))
+}
 
 //export wavecountFinish
 func wavecountFinish() {

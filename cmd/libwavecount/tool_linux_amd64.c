@@ -6,11 +6,15 @@
 #include "_cgo_export.h"
 #include "host.h"
 
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 // Longer than Go's own deadlines, so that it matters only if Go cannot run, as
 // when a signal handler calls exit on a thread that was inside Go.
@@ -31,16 +35,28 @@ static bool wanted(void) { return wavecount_is_owner() && getenv("WAVECOUNT_STAT
 // CUDA calls this inside cuInit, if CUDA_INJECTION64_PATH names the library.
 WAVECOUNT_EXPORT int InitializeInjection(void) {
 	if (wanted())
-		KEEPING_MASK(wavecountCUDA(environ));
+		KEEPING_MASK(wavecountCUDA());
 	return 1;
 }
 
-// rocprofiler-sdk calls this as HIP starts, if ROCP_TOOL_LIBRARIES names the library.
+static char *fork_mark;
+
+// Runs in a forked child that starts HIP. Go cannot count there, so an empty
+// file tells wavecount that kernels are missing.
+static void mark_fork(void) {
+	char path[PATH_MAX];
+	snprintf(path, sizeof path, "%s%d", fork_mark, getpid());
+	int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	if (file >= 0) // else the measurement is over
+		close(file);
+}
+
+// rocprofiler-sdk calls this as HIP loads, if ROCP_TOOL_LIBRARIES names the library.
 WAVECOUNT_EXPORT void *rocprofiler_configure(uint32_t version, const char *runtime, uint32_t priority, void *client) {
 	(void)version, (void)runtime, (void)priority, (void)client;
 	uintptr_t result = 0;
 	if (wanted())
-		KEEPING_MASK(result = wavecountROCm(environ));
+		KEEPING_MASK(result = wavecountROCm((uintptr_t)mark_fork, &fork_mark));
 	return (void *)result;
 }
 

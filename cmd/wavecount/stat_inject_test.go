@@ -53,7 +53,7 @@ func TestStatOnTheStandIns(t *testing.T) {
 		"alone": r.alone, "under mpirun": r.underMPI, "child processes": r.children,
 		"passes": r.passes, "repeats": r.repeats, "input file": r.inputFile, "several GPUs": r.severalGPUs,
 		"nothing to count": r.nothingToCount, "lost counts": r.lostCounts, "sudden ends": r.suddenEnds,
-		"the host is unchanged": r.hostUnchanged, "sampling": r.sampling,
+		"the host is unchanged": r.hostUnchanged, "sampling": r.sampling, "loaded before main": r.loadedEarly,
 		"CUDA": func(t *testing.T) { statOnCUDAStandIn(t, statRig{r.library}) },
 	} {
 		t.Run(name, test)
@@ -217,6 +217,20 @@ func (r amdRig) suddenEnds(t *testing.T) {
 func (r amdRig) hostUnchanged(t *testing.T) {
 	got := r.json(t, 0, intercept, "-e", "SQ_WAVES", r.program, "unchanged", "add=1", "await=15", "await=2", "await=10")
 	assert.Equal(t, counts{sqWaves: addWaves}, got.totals())
+}
+
+func (r amdRig) loadedEarly(t *testing.T) {
+	got := r.json(t, 0, intercept, "-e", "SQ_WAVES", r.program, "load", "worker=2", "add=1")
+	assert.Equal(t, "last sum 131070\nlast sum 131070\n", got.stdout)
+	assert.Equal(t, counts{sqWaves: addWaves}, got.totals())
+	assert.True(t, got.Incomplete)
+	assert.Contains(t, got.notes(), "forked without exec")
+
+	// The program closes what it has inherited, and hides the first GPU from itself.
+	two := r.on(t, rocmtest.Machine{GPUs: []string{"gfx90a", "gfx942"}})
+	got = two.json(t, 0, intercept, "-e", "SQ_WAVES", r.program, "load", "close", "mask=1", "add=1")
+	assert.Equal(t, counts{sqWaves: addWaves}, got.totals())
+	assert.False(t, got.Incomplete, got.notes())
 }
 
 // sampling has no work to see, since the stand-in's GPU lives within one process.

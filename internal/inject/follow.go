@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 
 	"github.com/wavecount/wavecount/internal/multi"
 )
@@ -17,13 +19,22 @@ type Follower struct {
 	dir string
 	// offsets says how much of each journal has been handled, or is over.
 	offsets map[string]int64
+	// processes are the writers of the journals.
+	processes map[string]Process
 }
 
 // over is the offset of a journal that has ended or failed.
 const over = -1
 
+// forkMark stands between the name of a journal and the number of a forked child.
+const forkMark = ".forked-"
+
+const forkedChild = "it was forked without exec and then started HIP, and such a child cannot be counted; use sampling mode, or in Python the spawn method"
+
 // Follow returns a Follower of the folder that a Request names.
-func Follow(dir string) *Follower { return &Follower{dir: dir, offsets: map[string]int64{}} }
+func Follow(dir string) *Follower {
+	return &Follower{dir: dir, offsets: map[string]int64{}, processes: map[string]Process{}}
+}
 
 // Poll hands over the entries that are new, with a name that is the same for
 // all of one process. After an error, that journal is not read again.
@@ -41,7 +52,23 @@ func (f *Follower) Poll(handle func(journal string, e Entry)) error {
 	return multi.Join(errs...)
 }
 
+// readMark tells what the child would have, had it been able to write a journal.
+func (f *Follower) readMark(name, parent, pid string, handle func(string, Entry)) (err error) {
+	child := f.processes[parent] // whose name sorts first
+	if child.PID, err = strconv.Atoi(pid); err != nil {
+		return err
+	}
+	f.offsets[name] = over
+	for _, e := range []Entry{{Hello: &child}, {Problem: forkedChild}, {End: true}} {
+		handle(name, e)
+	}
+	return nil
+}
+
 func (f *Follower) read(name string, handle func(string, Entry)) error {
+	if parent, pid, marked := strings.Cut(name, forkMark); marked {
+		return f.readMark(name, parent, pid, handle)
+	}
 	file, err := os.Open(filepath.Join(f.dir, name))
 	if err != nil {
 		return err
@@ -63,6 +90,9 @@ func (f *Follower) read(name string, handle func(string, Entry)) error {
 		var e Entry
 		if err := json.Unmarshal(line, &e); err != nil {
 			return err
+		}
+		if e.Hello != nil {
+			f.processes[name] = *e.Hello
 		}
 		if handle(name, e); e.End {
 			f.offsets[name] = over

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -15,7 +14,6 @@ import (
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/cuda"
 	"github.com/wavecount/wavecount/internal/guard"
-	"github.com/wavecount/wavecount/internal/result"
 	"github.com/wavecount/wavecount/internal/rocsdk"
 )
 
@@ -24,6 +22,7 @@ import (
 type Guest struct {
 	request Request
 	journal *journal
+	environ func() []string
 	atExit  func()
 
 	mu       sync.Mutex // covers the rest
@@ -34,30 +33,22 @@ type Guest struct {
 
 // Enter reads the request in the host's environment. AtExit must arrange for
 // Finish to run before the exit handlers that exist so far.
-func Enter(env []string, atExit func()) (g *Guest) {
+func Enter(environ func() []string, atExit func()) (g *Guest) {
 	defer guard.Recover("entering the process", complain)
+	env := environ()
 	request, err := parseRequest(lookup(env, requestVariable))
 	if err != nil {
 		complain(err)
 		return nil
 	}
+	adopt(env)
 	journal, err := newJournal(request.Journals)
 	if err != nil {
-		complain(fmt.Errorf("%w; on several nodes, run wavecount stat under the launcher and not around it", err))
+		complain(fmt.Errorf("%w; either wavecount stat has ended, or it is on another node and should run under the launcher, not around it", err))
 		return nil
 	}
-	adopt(env)
-
-	hello := &Process{PID: os.Getpid()}
-	if path, err := os.Executable(); err == nil {
-		hello.Program = filepath.Base(path)
-	}
-	if rank, _, ok := result.Rank(); ok {
-		hello.Rank = &rank
-	}
-	journal.add(Entry{Hello: hello})
 	atExit()
-	return &Guest{request: request, journal: journal, atExit: atExit}
+	return &Guest{request: request, journal: journal, environ: environ, atExit: atExit}
 }
 
 // selfAssigned matches the variables that matter to us and that programs set
@@ -85,14 +76,27 @@ func (g *Guest) AttachCUDA() {
 	g.try(func() error { return cuda.BeforeFirstLaunch(g.begin) })
 }
 
+// ForkMark returns a path. A forked child that uses a GPU cannot be counted, and
+// says so by making a file of that path and its process number.
+func (g *Guest) ForkMark() string {
+	if g == nil {
+		return ""
+	}
+	return g.journal.path + forkMark
+}
+
 // AttachROCm is called by rocprofiler-sdk, and has counting begin once HIP is
-// up. It returns what rocprofiler_configure must.
-func (g *Guest) AttachROCm() (result uintptr) {
+// up. It returns what rocprofiler_configure must. The C function forked is called
+// if HIP comes up in a forked child.
+func (g *Guest) AttachROCm(forked uintptr) (result uintptr) {
 	if g == nil || g.request.Backend != rocmBackend {
 		return 0
 	}
 	g.try(func() (err error) {
-		result, err = rocsdk.Host(counters.Intercept, g.begin)
+		result, err = rocsdk.Host(counters.Intercept, func() {
+			adopt(g.environ()) // the SDK may have loaded us before main
+			g.begin()
+		}, forked)
 		return err
 	})
 	return result

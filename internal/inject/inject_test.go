@@ -57,7 +57,9 @@ func TestAFollowerWaitsForWholeLines(t *testing.T) {
 	j.add(Entry{Began: true})
 	entries, err := after(`{"problem": "ha`)
 	require.NoError(t, err)
-	assert.Equal(t, []Entry{{Began: true}}, entries)
+	require.Len(t, entries, 2)
+	assert.Equal(t, os.Getpid(), entries[0].Hello.PID)
+	assert.Equal(t, Entry{Began: true}, entries[1])
 
 	entries, err = after("lf\"}\nnonsense\n")
 	require.Error(t, err)

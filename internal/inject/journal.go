@@ -3,8 +3,11 @@ package inject
 import (
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/wavecount/wavecount/internal/result"
@@ -52,12 +55,18 @@ type journal struct {
 	over bool
 }
 
+// newJournal begins the journal of this process.
 func newJournal(dir string) (*journal, error) {
-	file, err := os.CreateTemp(dir, fmt.Sprintf("%d-*", os.Getpid()))
-	if err != nil {
-		return nil, err
+	hello := &Process{PID: os.Getpid()}
+	if path, err := os.Executable(); err == nil {
+		hello.Program = filepath.Base(path)
 	}
-	return &journal{path: file.Name()}, file.Close()
+	if rank, _, ok := result.Rank(); ok {
+		hello.Rank = &rank
+	}
+	// Process numbers repeat, as after exec. Package crypto/rand would start the poller.
+	j := &journal{path: filepath.Join(dir, fmt.Sprintf("%d-%x", hello.PID, rand.Uint64()))}
+	return j, j.write(Entry{Hello: hello}, os.O_CREATE|os.O_EXCL)
 }
 
 // add appends an entry. After a failure the journal has no end, which marks it
@@ -68,18 +77,22 @@ func (j *journal) add(e Entry) {
 	if j.over {
 		return
 	}
-	err := j.write(e)
+	err := j.write(e, 0)
 	j.over = err != nil || e.End
 	if err != nil && !os.IsNotExist(err) { // else the process has outlived the measurement
 		complain(err)
 	}
 }
 
-func (j *journal) write(e Entry) error {
-	file, err := os.OpenFile(j.path, os.O_WRONLY|os.O_APPEND, 0)
+// write avoids os.OpenFile, which starts Go's poller, as any timer does. That
+// cannot survive the closing of its descriptors, and on AMD the first entry may
+// come before main.
+func (j *journal) write(e Entry, flags int) error {
+	fd, err := syscall.Open(j.path, flags|os.O_WRONLY|os.O_APPEND|syscall.O_CLOEXEC, 0o600)
 	if err != nil {
-		return err
+		return &os.PathError{Op: "open", Path: j.path, Err: err}
 	}
+	file := os.NewFile(uintptr(fd), j.path)
 	err = json.NewEncoder(file).Encode(e)
 	if closing := file.Close(); err == nil {
 		err = closing

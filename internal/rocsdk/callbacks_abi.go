@@ -55,6 +55,24 @@ var tracer struct {
 // forkGuardEntry is the address of forkGuard, in guard_amd64.s.
 var forkGuardEntry uintptr
 
+// tableTaker is the argument of tableGuard, which calls target in process pid,
+// and elsewhere the C function forked, unless that is 0.
+//
+// A program with kernels of its own has the SDK load its tools before main, so
+// the runtime may well start in a forked child.
+var tableTaker struct {
+	pid            uintptr
+	target, forked uintptr
+}
+
+// tableGuardEntry is the address of tableGuard, in guard_amd64.s.
+var tableGuardEntry uintptr
+
+// watchTables has the SDK tell when a runtime hands over its functions.
+func (t *Tool) watchTables() error {
+	return t.call("at_intercept_table_registration", tableGuardEntry, tableHSA|tableHIPRuntime, uintptr(unsafe.Pointer(&tableTaker)))
+}
+
 // result is what every configure function returns. Its Finalize stays null, so
 // that no exit handler calls Go.
 var result configureResult

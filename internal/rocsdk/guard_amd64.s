@@ -19,3 +19,27 @@ forked:
 
 GLOBL ·forkGuardEntry(SB), RODATA, $8
 DATA ·forkGuardEntry(SB)/8, $forkGuard<>(SB)
+
+// tableGuard is a table callback with C's calling convention. Its sixth argument,
+// R9, points to the Go variable tableTaker. The system call destroys the fourth.
+TEXT tableGuard<>(SB), NOSPLIT|NOFRAME, $0
+	MOVQ CX, R10
+	MOVL $SYS_getpid, AX
+	SYSCALL
+	MOVQ R10, CX
+	CMPQ AX, 0(R9)
+	JNE  forked
+	MOVQ 8(R9), AX
+	JMP  AX
+
+forked:
+	MOVQ  16(R9), AX
+	TESTQ AX, AX
+	JEQ   done
+	JMP   AX
+
+done:
+	RET
+
+GLOBL ·tableGuardEntry(SB), RODATA, $8
+DATA ·tableGuardEntry(SB)/8, $tableGuard<>(SB)

@@ -90,7 +90,10 @@ func Register(mode driver.Mode) (*Tool, error) {
 // Once the runtime is up, and before its first dispatch, ready runs on the
 // thread that is starting HIP. The rocm driver then opens and counts in the
 // given mode without calling HIP, which ready must not call either.
-func Host(mode driver.Mode, ready func()) (uintptr, error) {
+//
+// If the runtime starts in a forked child instead, nothing is counted there, and
+// the C function forked is called with no arguments, unless it is 0.
+func Host(mode driver.Mode, ready func(), forked uintptr) (uintptr, error) {
 	// Register holds the lock while the SDK looks for more tools.
 	if !registering.TryLock() {
 		return 0, errRegistered
@@ -106,6 +109,7 @@ func Host(mode driver.Mode, ready func()) (uintptr, error) {
 	if _, err := newTool(lib, mode, ready); err != nil {
 		return 0, err
 	}
+	tableTaker.forked = forked
 	return resultAddress(), nil
 }
 
@@ -120,6 +124,7 @@ func newTool(lib *dl.Library, mode driver.Mode, ready func()) (*Tool, error) {
 	t.setUpErr = errors.New("rocprofiler-sdk has not initialized its tools")
 	prepareResult()
 	tracer.pid, tracer.target = uintptr(os.Getpid()), callbacks().trace7
+	tableTaker.pid, tableTaker.target = tracer.pid, callbacks().table
 	if l.version.major == 0 {
 		tracer.target = callbacks().trace6
 	}
@@ -130,7 +135,7 @@ func newTool(lib *dl.Library, mode driver.Mode, ready func()) (*Tool, error) {
 // setUp makes every context that the process will need, since the SDK allows
 // that only while it initializes its tools.
 func (t *Tool) setUp() error {
-	if err := t.call("at_intercept_table_registration", callbacks().table, tableHSA|tableHIPRuntime, 0); err != nil {
+	if err := t.watchTables(); err != nil {
 		return err
 	}
 	if err := t.listGPUs(); err != nil {

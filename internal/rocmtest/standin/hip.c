@@ -14,6 +14,7 @@ static _Thread_local hipError_t last_error;
 
 // offer_tables does what rocprofiler-register does, once, at the first HIP call.
 static void offer_tables(void) {
+  standin_read_masks(); // the SDK may have listed the GPUs long before
   const char *tools = getenv("ROCP_TOOL_LIBRARIES");
   bool forced = getenv("ROCPROFILER_REGISTER_FORCE_LOAD");
   bool wanted = forced || (tools && *tools) || dlsym(RTLD_DEFAULT, "rocprofiler_configure");

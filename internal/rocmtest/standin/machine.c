@@ -124,6 +124,21 @@ static int apply_mask(const char *mask, bool hip, int *order, int count) {
   return n;
 }
 
+void standin_read_masks(void) {
+  for (int i = 0; i < machine.count; i++) {
+    machine.hip_order[i] = i;
+    machine.gpus[i].hsa_visible = machine.gpus[i].hip_visible = false;
+  }
+  int n = apply_mask(getenv("ROCR_VISIBLE_DEVICES"), false, machine.hip_order, machine.count);
+  for (int i = 0; i < n; i++) machine.gpus[machine.hip_order[i]].hsa_visible = true;
+  const char *mask = getenv("HIP_VISIBLE_DEVICES");
+  n = apply_mask(mask ? mask : getenv("CUDA_VISIBLE_DEVICES"), true, machine.hip_order, n);
+  int skipped = knob(SKIPPED) < n ? knob(SKIPPED) : n;
+  memmove(machine.hip_order, machine.hip_order + skipped, (n -= skipped) * sizeof(int));
+  for (int i = 0; i < n; i++) machine.gpus[machine.hip_order[i]].hip_visible = true;
+  machine.hip_count = n;
+}
+
 static void build_machine(void) {
   const char *list = getenv("STANDIN_GPUS");
   char *copy = strdup(list ? list : "gfx90a"), *rest = copy;
@@ -141,18 +156,9 @@ static void build_machine(void) {
     gpu->cus = small ? 13 : 104;
     gpu->location = knob(PARTITIONED) ? 0x1000 + (knob(PARTITIONED) == 1 ? i : 0) : 0x1000 * (i + 1);
     gpu->uuid = 0x5eed000000000001 + i;
-    machine.hip_order[i] = i;
   }
   free(copy);
-
-  int n = apply_mask(getenv("ROCR_VISIBLE_DEVICES"), false, machine.hip_order, machine.count);
-  for (int i = 0; i < n; i++) machine.gpus[machine.hip_order[i]].hsa_visible = true;
-  const char *mask = getenv("HIP_VISIBLE_DEVICES");
-  n = apply_mask(mask ? mask : getenv("CUDA_VISIBLE_DEVICES"), true, machine.hip_order, n);
-  int skipped = knob(SKIPPED) < n ? knob(SKIPPED) : n;
-  memmove(machine.hip_order, machine.hip_order + skipped, (n -= skipped) * sizeof(int));
-  for (int i = 0; i < n; i++) machine.gpus[machine.hip_order[i]].hip_visible = true;
-  machine.hip_count = n;
+  standin_read_masks();
 }
 
 const struct machine *standin_machine(void) {

@@ -25,6 +25,8 @@ struct machine {
 };
 
 const struct machine *standin_machine(void);
+// standin_read_masks applies the device masks as they are now.
+void standin_read_masks(void);
 
 // Each knob starts from the environment variable STANDIN_<NAME>. The Go
 // package's documentation says what they do.

@@ -68,6 +68,31 @@ static void fork_children(int n) {
   }
 }
 
+// load has the SDK load its tools while HIP stays down, which the real HIP does
+// before main in a program that has kernels compiled in.
+static void load(void) {
+  void *sdk = dlopen("librocprofiler-sdk.so", RTLD_GLOBAL | RTLD_LAZY);
+  CHECK(sdk && !((int (*)(void *))dlsym(sdk, "rocprofiler_force_configure"))(NULL));
+}
+
+// worker launches in a forked child.
+static void worker(int n) {
+  pid_t child = fork();
+  if (!child) {
+    alarm(60);
+    add(n);
+    exit(0);
+  }
+  int status;
+  CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+// fault launches a kernel that faults, and does not wait for it.
+static void fault(void) {
+  void *none = NULL, *parameters[] = {&none, &none, &none, &none, &none};
+  HIP(hipModuleLaunchKernel(kernel("fault"), 1, 1, 1, BLOCK, 1, 1, 0, NULL, parameters, NULL));
+}
+
 // unchanged starts HIP, and checks what that does to the process.
 static void unchanged(void) {
   struct rlimit files;
@@ -135,6 +160,10 @@ int main(int argc, char **argv) {
     else if (!strcmp(step, "device")) HIP(hipSetDevice(n));
     else if (!strcmp(step, "mask")) setenv("HIP_VISIBLE_DEVICES", strchr(argv[i], '=') + 1, 1);
     else if (!strcmp(step, "fork")) fork_children(n);
+    else if (!strcmp(step, "load")) load();
+    else if (!strcmp(step, "worker")) worker(n);
+    else if (!strcmp(step, "close")) closefrom(3);
+    else if (!strcmp(step, "fault")) fault();
     else if (!strcmp(step, "unchanged")) unchanged();
     else if (!strcmp(step, "await")) await(n);
     else if (!strcmp(step, "read")) getchar();
