@@ -54,7 +54,8 @@ func TestStatOnTheStandIns(t *testing.T) {
 		"passes": r.passes, "repeats": r.repeats, "input file": r.inputFile, "several GPUs": r.severalGPUs,
 		"nothing to count": r.nothingToCount, "lost counts": r.lostCounts, "sudden ends": r.suddenEnds,
 		"the host is unchanged": r.hostUnchanged, "sampling": r.sampling, "loaded before main": r.loadedEarly,
-		"CUDA": func(t *testing.T) { statOnCUDAStandIn(t, statRig{r.library}) },
+		"missing results": r.missingResults,
+		"CUDA":            func(t *testing.T) { statOnCUDAStandIn(t, statRig{r.library}) },
 	} {
 		t.Run(name, test)
 	}
@@ -154,6 +155,11 @@ func (r amdRig) inputFile(t *testing.T) {
 	assert.InDelta(t, 3*addWaves, *got.Kernels[0].Values["SQ_WAVES"].Value, 0)
 	assert.Contains(t, got.stderr, "output_format")
 	assert.Contains(t, r.text(t, 2, "--mode=sampling", "-i", file, r.program).stderr, "cannot tell kernels apart")
+	assert.Equal(t, counts{sqWaves: 5*addWaves + 5*spinWaves}, got.totals(), "filters choose rows only")
+	assert.NotContains(t, got.notes(), "different kernel filters")
+
+	file = tempFile(t, "in.yaml", "jobs: [{pmc: [SQ_WAVES], kernel_include_regex: add}, {pmc: [SQ_INSTS], kernel_iteration_range: '[1]'}]")
+	assert.Contains(t, r.json(t, 0, "-i", file, r.program, "add=2").notes(), "different kernel filters")
 }
 
 func (r amdRig) severalGPUs(t *testing.T) {
@@ -231,6 +237,28 @@ func (r amdRig) loadedEarly(t *testing.T) {
 	got = two.json(t, 0, intercept, "-e", "SQ_WAVES", r.program, "load", "close", "mask=1", "add=1")
 	assert.Equal(t, counts{sqWaves: addWaves}, got.totals())
 	assert.False(t, got.Incomplete, got.notes())
+}
+
+func (r amdRig) missingResults(t *testing.T) {
+	dir := t.TempDir()
+	got := r.json(t, 0, intercept, "-e", "SQ_WAVES", "-o", dir, "sh", "-c", `"$0" add=1; rm -r "$1"/*; "$0" add=1`, r.program, dir)
+	for _, result := range []statResult{got, reportOf(t, dir)} {
+		assert.True(t, result.Incomplete)
+		assert.Contains(t, result.notes(), "were removed")
+	}
+	got = r.json(t, 0, "-e", "SQ_WAVES", "-o", dir, "-r", "2", "sh", "-c", `rm -r "$0"/*`, dir)
+	assert.Contains(t, got.notes(), "nothing is known of a run")
+
+	// HSA aborts the program at a device fault that no wait has shown.
+	got = r.json(t, 128+int(syscall.SIGABRT), intercept, "-e", "SQ_WAVES", "-r", "2", "-o", dir, r.program, "add=1", "fault", "raise=6")
+	for _, result := range []statResult{got, reportOf(t, dir)} {
+		assert.True(t, result.Incomplete)
+		assert.Contains(t, result.notes(), "last kernels may be missing")
+		assert.Contains(t, result.notes(), "1 of 2 runs were left out")
+	}
+
+	got = r.json(t, 1, intercept, "-e", "SQ_WAVES", "-r", "2", "sh", "-c", `"$0" add=1; mkdir "$1"/once`, r.program, dir)
+	assert.Contains(t, got.notes(), "the last run failed")
 }
 
 // sampling has no work to see, since the stand-in's GPU lives within one process.

@@ -225,7 +225,7 @@ func (m *Meter) Stop() {
 	m.workers.Wait()
 	_, err := m.recorder.Stop(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("kernels still ran %v after the program's end: %w", stopWait, err)
+		err = fmt.Errorf("kernels still ran, or had faulted, %v after the program's end: %w", stopWait, err)
 	}
 	if err != nil {
 		m.fail(err)

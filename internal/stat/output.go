@@ -36,7 +36,7 @@ type Result struct {
 // Result merges the processes and the runs, and notes all that is missing.
 func (o *Outcome) Result() *Result {
 	summaries := slices.Clone(o.Summaries)
-	r := &Result{Version: version, Command: o.Command, ExitCode: o.ExitCode, Executions: o.Runs}
+	r := &Result{Version: version, Command: o.Command, ExitCode: o.ExitCode, Executions: append([]Run{}, o.Runs...)}
 	if rank, _, ok := result.Rank(); ok {
 		// The job's other ranks have a wavecount each, and are not missing.
 		r.Rank = &rank
@@ -46,8 +46,11 @@ func (o *Outcome) Result() *Result {
 	}
 	r.Report = report.Merge(summaries)
 	r.Totals = slices.DeleteFunc(r.Totals, func(t report.Total) bool { return !o.counted(t.Counter) })
-	if o.Skipped > 0 {
-		r.lack(fmt.Sprintf("%d of %d runs were left out, since the command failed or was interrupted", o.Skipped, o.Skipped+len(o.Runs)))
+	for _, gap := range o.gaps() {
+		r.lack(gap.reason)
+	}
+	if last := len(o.Runs) - 1; last >= 0 && o.Runs[last].Run > 1 && o.Runs[last].ExitCode != 0 {
+		r.note("the last run failed, and the means include it")
 	}
 	r.addCollectives(o.Collectives)
 	if o.Plan == nil {
@@ -62,8 +65,8 @@ func (o *Outcome) Result() *Result {
 			}
 		}
 	}
-	for _, run := range o.Runs {
-		r.explain(o, run)
+	if o.Plan.filtersDiffer() {
+		r.note("the passes have different kernel filters, so the columns of one row may cover different launches")
 	}
 	return r
 }
@@ -84,42 +87,6 @@ func (r *Result) note(text string) {
 func (r *Result) lack(text string) {
 	r.Incomplete = true
 	r.note(text)
-}
-
-// explain notes what the summaries of a run do not say themselves.
-func (r *Result) explain(o *Outcome, run Run) {
-	unsaid := func(pid int, who string, problems []string) {
-		said := slices.ContainsFunc(o.Summaries, func(s result.Summary) bool {
-			return s.Run == run.Run && s.Pass == run.Pass && (pid == 0 || s.PID == pid) && s.Error != ""
-		})
-		if len(problems) > 0 && !said {
-			r.lack(who + strings.Join(problems, "; "))
-		}
-	}
-	unsaid(0, "", run.Problems)
-	for _, p := range run.Processes {
-		unsaid(p.PID, p.String()+": ", p.Problems)
-	}
-	if reason := o.unseen(run); reason != "" {
-		r.lack(reason)
-	}
-}
-
-// unseen says why a run had nothing to count, if it had not.
-func (o *Outcome) unseen(run Run) string {
-	switch {
-	case o.Plan == nil:
-		return ""
-	case o.Plan.Blind != "" || o.Plan.Library.Mode() != counters.Intercept:
-		return o.Plan.Blind
-	case len(run.Processes) == 0:
-		return "no process of the command loaded libwavecount: none used the GPU, or those that did ran " +
-			"without this environment, as in a container or on another node, or on a HIP built without rocprofiler-register"
-	case !slices.ContainsFunc(run.Processes, func(p *Process) bool { return !p.Idle }):
-		return "the command started the GPU runtime, but was not seen to launch a kernel"
-	default:
-		return ""
-	}
 }
 
 // WriteJSON writes the result with all of its kernels, in one piece.

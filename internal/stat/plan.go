@@ -36,6 +36,17 @@ func (p *Plan) runs() int {
 	return len(p.Passes)
 }
 
+// filtersDiffer reports whether the passes that have filters choose different launches.
+func (p *Plan) filtersDiffer() bool {
+	filters := map[string]bool{}
+	for _, pass := range p.Passes {
+		if f := pass.Filter; !f.IsZero() {
+			filters[fmt.Sprint(f.Include, "\n", f.Exclude, "\n", f.Iterations)] = true
+		}
+	}
+	return len(filters) > 1
+}
+
 // NewPlan splits a request into passes. An empty one gets the portable events
 // that fit one pass. Unless some event names a device, every GPU is counted.
 func NewPlan(ctx context.Context, lib *counters.Library, request *passes.Request, warnings io.Writer) (*Plan, error) {

@@ -122,15 +122,13 @@ func Measure(ctx context.Context, o Options) (outcome *Outcome, err error) {
 	return outcome, multi.Join(err, reading)
 }
 
-// finishFolder also leaves word of the runs that had nothing to count, or an
-// earlier measurement in the folder would pass for this one.
+// finishFolder also leaves word of the gaps. Otherwise the folder would pass for
+// complete, or an earlier measurement in it for this one.
 func (m *measurement) finishFolder(outcome *Outcome) error {
-	for _, run := range outcome.Runs {
-		if reason := outcome.unseen(run); reason != "" {
-			options := result.Options{Dir: m.results, Shared: true, Job: m.job, Run: run.Run, Pass: run.Pass, Program: filepath.Base(m.path)}
-			if err := result.WriteFailure(options, errors.New(reason)); err != nil {
-				return err
-			}
+	for _, gap := range outcome.gaps() {
+		options := result.Options{Dir: m.results, Shared: true, Job: m.job, Run: gap.run, Pass: gap.pass, Program: filepath.Base(m.path)}
+		if err := result.WriteFailure(options, errors.New(gap.reason)); err != nil {
+			return err
 		}
 	}
 	if !outcome.settled() {
@@ -211,7 +209,7 @@ func (m *measurement) say(text string) {
 func (o *Outcome) settled() bool {
 	for _, run := range o.Runs {
 		for _, p := range run.Processes {
-			if !p.ended {
+			if !p.ended && !p.Idle {
 				return false
 			}
 		}
