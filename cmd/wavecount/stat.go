@@ -90,7 +90,7 @@ func (s *statCommand) run(cmd *cobra.Command, args []string) (err error) {
 		return cli.Usage(err)
 	}
 	// The environment is taken now, since opening a driver may add to it.
-	s.options.Command, s.options.Env = args, os.Environ()
+	s.options.Command, s.options.Env = args, inject.TakeEnviron()
 	s.options.Streams = stat.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
 
 	out := cmd.OutOrStdout()

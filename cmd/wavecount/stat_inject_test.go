@@ -54,8 +54,10 @@ func TestStatOnTheStandIns(t *testing.T) {
 		"passes": r.passes, "repeats": r.repeats, "input file": r.inputFile, "several GPUs": r.severalGPUs,
 		"nothing to count": r.nothingToCount, "lost counts": r.lostCounts, "sudden ends": r.suddenEnds,
 		"the host is unchanged": r.hostUnchanged, "sampling": r.sampling, "loaded before main": r.loadedEarly,
-		"missing results": r.missingResults,
-		"CUDA":            func(t *testing.T) { statOnCUDAStandIn(t, statRig{r.library}) },
+		"missing results":  r.missingResults,
+		"CUDA":             func(t *testing.T) { statOnCUDAStandIn(t, statRig{r.library}) },
+		"odd folders":      r.oddFolders,
+		"stat within stat": r.nested,
 	} {
 		t.Run(name, test)
 	}
@@ -246,7 +248,7 @@ func (r amdRig) missingResults(t *testing.T) {
 		assert.True(t, result.Incomplete)
 		assert.Contains(t, result.notes(), "were removed")
 	}
-	got = r.json(t, 0, "-e", "SQ_WAVES", "-o", dir, "-r", "2", "sh", "-c", `rm -r "$0"/*`, dir)
+	got = r.json(t, 0, "-e", "SQ_WAVES", "-o", dir, "-r", "2", "sh", "-c", `mkdir "$0"/.first || rm -r "$0"/*`, dir)
 	assert.Contains(t, got.notes(), "nothing is known of a run")
 
 	// HSA aborts the program at a device fault that no wait has shown.
@@ -259,6 +261,30 @@ func (r amdRig) missingResults(t *testing.T) {
 
 	got = r.json(t, 1, intercept, "-e", "SQ_WAVES", "-r", "2", "sh", "-c", `"$0" add=1; mkdir "$1"/once`, r.program, dir)
 	assert.Contains(t, got.notes(), "the last run failed")
+}
+
+func (r amdRig) oddFolders(t *testing.T) {
+	for _, name := range []string{"a b:c%41", "latin-\xe9"} {
+		dir := filepath.Join(t.TempDir(), name)
+		got := r.json(t, 0, intercept, "-e", "SQ_WAVES", "-o", dir, r.program, "add=1")
+		assert.Equal(t, counts{sqWaves: addWaves}, got.totals())
+		assert.FileExists(t, filepath.Join(dir, "regions.json"))
+	}
+}
+
+func (r amdRig) nested(t *testing.T) {
+	around := func(mode string) statResult {
+		inner := r.command(t, mode, "-e", "SQ_WAVES", r.program, "add=1").Args
+		return r.json(t, 0, append([]string{intercept, "-e", "SQ_WAVES"}, inner...)...)
+	}
+	got := around("--mode=sampling")
+	assert.Equal(t, counts{sqWaves: addWaves}, got.totals())
+	assert.False(t, got.Incomplete, got.notes())
+
+	got = around(intercept)
+	assert.Contains(t, got.stdout, "1,024  waves")
+	assert.Equal(t, []string{sqWaves}, got.NotCounted)
+	assert.Contains(t, got.notes(), "a second wavecount stat")
 }
 
 // sampling has no work to see, since the stand-in's GPU lives within one process.

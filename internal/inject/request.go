@@ -10,6 +10,8 @@ package inject
 import (
 	"encoding/json"
 	"fmt"
+	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -63,6 +65,8 @@ type Request struct {
 // Environ returns env with what makes a program load the library and serve r.
 func (r Request) Environ(env []string, library string) ([]string, error) {
 	r.Version = version
+	// JSON would replace the bytes of a path that are not UTF-8.
+	r.Journals, r.Results = url.PathEscape(r.Journals), url.PathEscape(r.Results)
 	text, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
@@ -95,6 +99,29 @@ func (r Request) Environ(env []string, library string) ([]string, error) {
 	}
 }
 
+// TakeEnviron returns the environment for the command, and then keeps the tools
+// that it names from being loaded into this process, which launches nothing.
+func TakeEnviron() []string {
+	env := os.Environ()
+	for _, name := range []string{cudaVariable, rocmVariable} {
+		_ = os.Unsetenv(name) // the name is valid
+	}
+	return env
+}
+
+// Displace tells the wavecount whose request is in env, if there is one, that
+// the command will serve another request instead.
+func Displace(env []string) {
+	outer, err := parseRequest(lookup(env, requestVariable))
+	if err != nil {
+		return
+	}
+	if j, err := newJournal(outer.Journals); err == nil { // else it has ended
+		j.add(Entry{Problem: "it is a second wavecount stat in intercept mode, and the kernels of its command are in its result alone"})
+		j.add(Entry{End: true})
+	}
+}
+
 func parseRequest(text string) (Request, error) {
 	var head struct {
 		Version int `json:"version"`
@@ -103,7 +130,13 @@ func parseRequest(text string) (Request, error) {
 		return Request{}, fmt.Errorf("wavecount speaks version %d and libwavecount version %d; build both from one source", head.Version, version)
 	}
 	var r Request
-	if err := json.Unmarshal([]byte(text), &r); err != nil {
+	err := json.Unmarshal([]byte(text), &r)
+	for _, path := range []*string{&r.Journals, &r.Results} {
+		if err == nil {
+			*path, err = url.PathUnescape(*path)
+		}
+	}
+	if err != nil {
 		return Request{}, fmt.Errorf("%s was not set by wavecount stat: %w", requestVariable, err)
 	}
 	return r, nil

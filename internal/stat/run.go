@@ -107,6 +107,7 @@ func (l *listener) intercept(request inject.Request) (err error) {
 	if err != nil {
 		return err
 	}
+	inject.Displace(l.Env)
 	stop := l.follow(request.Journals)
 	l.run.Ending, err = execute(l.path, l.Command, env, l.Streams, l.signals)
 	stop()
