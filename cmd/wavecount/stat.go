@@ -15,6 +15,7 @@ import (
 	"github.com/wavecount/wavecount/internal/inject"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/passes"
+	"github.com/wavecount/wavecount/internal/result"
 	"github.com/wavecount/wavecount/internal/stat"
 )
 
@@ -57,7 +58,7 @@ func newStat(flags *cli.Flags) *cobra.Command {
 	f.IntVar(&s.top, "top", 20, "list at most `N` kernels, or with 0 all")
 	f.IntVarP(&s.options.Repeats, "repeat", "r", 1, "measure `N` times, and give the mean and the spread")
 	f.DurationVarP(&s.options.Interval, "interval", "I", 0, "also print the counts of each `TIME`, such as 500ms")
-	f.StringVar(&s.file, "result-file", "", "append the result to `FILE`, and leave standard output to the command")
+	f.StringVar(&s.file, "result-file", "", "write the result to `FILE`, and leave standard output to the command")
 	return cmd
 }
 
@@ -85,7 +86,7 @@ func (s *statCommand) check(cmd *cobra.Command, args []string) error {
 	}
 }
 
-func (s *statCommand) run(cmd *cobra.Command, args []string) (err error) {
+func (s *statCommand) run(cmd *cobra.Command, args []string) error {
 	if err := s.check(cmd, args); err != nil {
 		return cli.Usage(err)
 	}
@@ -93,15 +94,6 @@ func (s *statCommand) run(cmd *cobra.Command, args []string) (err error) {
 	s.options.Command, s.options.Env = args, inject.TakeEnviron()
 	s.options.Streams = stat.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
 
-	out := cmd.OutOrStdout()
-	if s.file != "" {
-		file, err := os.OpenFile(s.file, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
-		if err != nil {
-			return cli.Usage(err)
-		}
-		defer file.Close()
-		out = file
-	}
 	plan := s.plan
 	if s.options.Collectives {
 		plan = s.planCollectives
@@ -111,7 +103,35 @@ func (s *statCommand) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	defer release()
-	return s.measure(cmd, out)
+	if s.file == "" {
+		if s.JSON { // standard output must hold the JSON alone
+			s.options.Streams.Out = s.options.Streams.Err
+		}
+		return s.measure(cmd, cmd.OutOrStdout())
+	}
+	file, err := createResultFile(s.file)
+	if err != nil {
+		return fmt.Errorf("making the result file: %w", err)
+	}
+	return multi.Join(s.measure(cmd, file), file.Close())
+}
+
+// createResultFile empties the file, unless others write to it too: the other
+// ranks of a job, or a standard stream.
+func createResultFile(path string) (*os.File, error) {
+	_, _, shared := result.Rank()
+	if info, err := os.Stat(path); err == nil {
+		for _, stream := range []*os.File{os.Stdout, os.Stderr} {
+			if other, err := stream.Stat(); err == nil && os.SameFile(info, other) {
+				shared = true
+			}
+		}
+	}
+	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if !shared {
+		flags |= os.O_TRUNC
+	}
+	return os.OpenFile(path, flags, 0o666)
 }
 
 // plan opens the backend and fills in what is to be counted.
@@ -166,11 +186,11 @@ func (s *statCommand) measure(cmd *cobra.Command, out io.Writer) error {
 	if outcome == nil {
 		return err
 	}
-	result := outcome.Result()
+	merged := outcome.Result()
 	if s.JSON {
-		err = multi.Join(err, result.WriteJSON(out))
+		err = multi.Join(err, merged.WriteJSON(out))
 	} else {
-		err = multi.Join(err, result.WriteText(out, s.top))
+		err = multi.Join(err, merged.WriteText(out, s.top))
 	}
 	if outcome.ExitCode != 0 {
 		return &cli.ExitError{Code: outcome.ExitCode, Err: err}

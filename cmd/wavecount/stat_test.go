@@ -3,6 +3,7 @@
 package main
 
 import (
+	"encoding/json"
 	"io"
 	"os"
 	"path/filepath"
@@ -26,6 +27,44 @@ func TestStatPassesOnStreamsAndExitCode(t *testing.T) {
 	assert.True(t, strings.HasPrefix(got.stdout, "from stdin\n"), got.stdout)
 	assert.Contains(t, got.stdout, "the command exited with 42")
 	assert.Equal(t, "--json\n", got.stderr)
+}
+
+func TestStatKeepsItsJSONParseable(t *testing.T) {
+	got := plainRig.text(t, 0, onEmu, "--json", "printf", "chatter")
+	assert.True(t, json.Valid([]byte(got.stdout)), got.stdout)
+	assert.Equal(t, "chatter", got.stderr)
+
+	file := tempFile(t, "result.json", "an earlier result")
+	results := func(env statRig) string {
+		assert.Equal(t, "chatter", env.text(t, 0, onEmu, "--json", "--result-file", file, "printf", "chatter").stdout)
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		return string(text)
+	}
+	first := results(nil)
+	assert.True(t, json.Valid([]byte(first)), first)
+	assert.Contains(t, results(statRig{"RANK=1", "WORLD_SIZE=2"}), first, "ranks share the file")
+}
+
+func TestStatKeepsALogThatIsAlsoTheResultFile(t *testing.T) {
+	path := tempFile(t, "log", "earlier\n")
+	log, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	require.NoError(t, err)
+	defer log.Close()
+	cmd := plainRig.command(t, onEmu, "--result-file", "/dev/stderr", "true")
+	cmd.Stderr = log
+	require.NoError(t, cmd.Run())
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Regexp(t, `^earlier\s+wavecount stat: true`, string(text))
+}
+
+func TestStatRunsAScriptWithoutAnInterpreterLine(t *testing.T) {
+	script, foreign := tempFile(t, "script", "exit $1\n"), tempFile(t, "foreign", "\x7fELF\x00")
+	require.NoError(t, os.Chmod(script, 0o700))
+	require.NoError(t, os.Chmod(foreign, 0o700))
+	plainRig.text(t, 7, onEmu, script, "7")
+	assert.Contains(t, plainRig.text(t, 126, onEmu, foreign).stderr, "exec format error")
 }
 
 func TestStatOnEmuClaimsNoCounts(t *testing.T) {
@@ -108,7 +147,7 @@ func TestStatPassesEachSignalOnOnce(t *testing.T) {
 
 func TestStatReportsACommandThatASignalEnds(t *testing.T) {
 	got := plainRig.json(t, 128+int(syscall.SIGTERM), onEmu, "sh", "-c", `kill $PPID; exec sleep 600`)
-	assert.Equal(t, "terminated", got.Executions[0].Signal)
+	assert.Equal(t, "SIGTERM", got.Executions[0].Signal)
 }
 
 func TestStatKeepsAHangupIgnored(t *testing.T) {

@@ -115,7 +115,9 @@ func (r *Result) WriteText(w io.Writer, top int) error {
 	b.WriteString("\n")
 
 	if len(r.Totals) > 0 || len(r.Sections) > 0 {
-		if err := r.Report.WriteText(&b, report.Options{Top: top}); err != nil {
+		tables := *r.Report
+		tables.Modes = nil // told above
+		if err := tables.WriteText(&b, report.Options{Top: top}); err != nil {
 			return err
 		}
 		b.WriteString("\n")

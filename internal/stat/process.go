@@ -1,6 +1,7 @@
 package stat
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,8 @@ const (
 	exitNotFound  = 127
 	exitSignal    = 128
 )
+
+const shell = "/bin/sh"
 
 // Streams are the command's standard streams. Files are handed over as they are.
 type Streams struct {
@@ -59,8 +62,15 @@ func cannotRun(name string, cause error) error {
 
 // execute runs the command to its end, passing signals on to it.
 func execute(path string, args, env []string, streams Streams, signals *relay) (Ending, error) {
-	cmd := &exec.Cmd{Path: path, Args: args, Env: env, Stdin: streams.In, Stdout: streams.Out, Stderr: streams.Err}
+	command := func(path string, args ...string) *exec.Cmd {
+		return &exec.Cmd{Path: path, Args: args, Env: env, Stdin: streams.In, Stdout: streams.Out, Stderr: streams.Err}
+	}
+	cmd := command(path, args...)
 	began, stop, err := signals.start(cmd)
+	if errors.Is(err, syscall.ENOEXEC) && isText(path) { // a script with no #! line
+		cmd = command(shell, append([]string{shell, "--", path}, args[1:]...)...)
+		began, stop, err = signals.start(cmd)
+	}
 	if err != nil {
 		return Ending{}, cannotRun(args[0], err)
 	}
@@ -77,9 +87,20 @@ func execute(path string, args, env []string, streams Streams, signals *relay) (
 		Elapsed:  elapsed.Seconds(), User: state.UserTime().Seconds(), System: state.SystemTime().Seconds(),
 	}
 	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		ending.ExitCode, ending.Signal = exitSignal+int(status.Signal()), status.Signal().String()
+		ending.ExitCode, ending.Signal = exitSignal+int(status.Signal()), signalName(status.Signal())
 	}
 	return ending, nil
+}
+
+// isText tells a script from a program for another machine, as shells do.
+func isText(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	head, err := io.ReadAll(io.LimitReader(file, 80))
+	return err == nil && !bytes.Contains(head, []byte{0})
 }
 
 // rewinder returns a function that gives the next run the same standard input

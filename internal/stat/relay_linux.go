@@ -1,14 +1,18 @@
 package stat
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"os/exec"
 	"os/signal"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 var (
@@ -17,6 +21,11 @@ var (
 	// otherSignals are those by which schedulers warn a job.
 	otherSignals = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM}
 )
+
+// signalName returns a name such as SIGTERM, or SIG34 for a signal that has none.
+func signalName(s syscall.Signal) string {
+	return cmp.Or(unix.SignalName(s), "SIG"+strconv.Itoa(int(s)))
+}
 
 // relay passes the signals that are sent to wavecount on to the command.
 type relay struct {
@@ -102,7 +111,7 @@ type witness struct {
 
 func newWitness() *witness {
 	// SIGQUIT is trapped so that it leaves no core file.
-	cmd := exec.Command("/bin/sh", "-c", `trap "exit 1" QUIT; echo; read -r line; exit 0`)
+	cmd := exec.Command(shell, "-c", `trap "exit 1" QUIT; echo; read -r line; exit 0`)
 	cmd.Env = []string{}
 	input, err := cmd.StdinPipe()
 	if err != nil {

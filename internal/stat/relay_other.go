@@ -9,6 +9,8 @@ import (
 	"time"
 )
 
+func signalName(s syscall.Signal) string { return s.String() }
+
 // relay does nothing here, where Measure refuses to start a command.
 type relay struct{}
 
