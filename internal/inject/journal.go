@@ -2,6 +2,7 @@ package inject
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -88,7 +89,10 @@ func (j *journal) add(e Entry) {
 // cannot survive the closing of its descriptors, and on AMD the first entry may
 // come before main.
 func (j *journal) write(e Entry, flags int) error {
-	fd, err := syscall.Open(j.path, flags|os.O_WRONLY|os.O_APPEND|syscall.O_CLOEXEC, 0o600)
+	fd, err := 0, error(syscall.EINTR)
+	for errors.Is(err, syscall.EINTR) { // the host's handlers need not restart calls
+		fd, err = syscall.Open(j.path, flags|os.O_WRONLY|os.O_APPEND|syscall.O_CLOEXEC, 0o600)
+	}
 	if err != nil {
 		return &os.PathError{Op: "open", Path: j.path, Err: err}
 	}
