@@ -19,4 +19,9 @@ WAVECOUNT_HIDDEN bool wavecount_is_owner(void);
 // would break a host that uses select.
 WAVECOUNT_HIDDEN void wavecount_restore_limits(void);
 
+// wavecount_flag_handlers adds SA_ONSTACK to the host's handlers of the signals
+// that come often. Without it, one that interrupts Go overruns a goroutine's
+// stack. Go does the same for the handlers that exist when the library loads.
+WAVECOUNT_HIDDEN void wavecount_flag_handlers(void);
+
 #endif

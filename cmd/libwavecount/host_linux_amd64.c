@@ -28,6 +28,24 @@ bool wavecount_is_owner(void) { return !forked && getpid() == owner; }
 
 void wavecount_restore_limits(void) { setrlimit(RLIMIT_NOFILE, &host_files); }
 
+static void flag_handler(int number) {
+	struct sigaction now;
+	if (sigaction(number, NULL, &now) || now.sa_handler == SIG_DFL || now.sa_handler == SIG_IGN || now.sa_flags & SA_ONSTACK)
+		return;
+	now.sa_flags |= SA_ONSTACK;
+	sigaction(number, &now, NULL);
+}
+
+// The others are left alone: their handlers often run the program's whole
+// clean-up, for which Go's signal stack is too small.
+void wavecount_flag_handlers(void) {
+	static const int frequent[] = {SIGALRM, SIGVTALRM, SIGPROF, SIGCHLD, SIGURG, SIGIO, SIGWINCH};
+	for (size_t i = 0; i < sizeof frequent / sizeof *frequent; i++)
+		flag_handler(frequent[i]);
+	for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
+		flag_handler(number);
+}
+
 // A signal is a way into Go too, so the child gets the host's handlers back.
 static void in_forked_child(void) {
 	forked = true;

@@ -3,6 +3,7 @@
 package main
 
 // #include <stdint.h>
+// #include "host.h"
 // extern char **environ;
 // void wavecount_finish_at_exit(void);
 import "C"
@@ -30,7 +31,11 @@ func environ() (env []string) {
 
 func enter() *inject.Guest {
 	guestOnce.Do(func() {
-		guest = inject.Enter(environ, func() { C.wavecount_finish_at_exit() })
+		guest = inject.Enter(inject.Host{
+			Environ:      environ,
+			AtExit:       func() { C.wavecount_finish_at_exit() },
+			FlagHandlers: func() { C.wavecount_flag_handlers() },
+		})
 	})
 	return guest
 }

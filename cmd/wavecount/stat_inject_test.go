@@ -234,6 +234,9 @@ func (r amdRig) loadedEarly(t *testing.T) {
 	assert.True(t, got.Incomplete)
 	assert.Contains(t, got.notes(), "forked without exec")
 
+	got = r.json(t, 0, intercept, "-e", "SQ_WAVES", r.program, "load", "profiled=5000")
+	assert.Equal(t, counts{sqWaves: 5000 * spinWaves}, got.totals())
+
 	// The program closes what it has inherited, and hides the first GPU from itself.
 	two := r.on(t, rocmtest.Machine{GPUs: []string{"gfx90a", "gfx942"}})
 	got = two.json(t, 0, intercept, "-e", "SQ_WAVES", r.program, "load", "close", "mask=1", "add=1")

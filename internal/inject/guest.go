@@ -22,8 +22,7 @@ import (
 type Guest struct {
 	request Request
 	journal *journal
-	environ func() []string
-	atExit  func()
+	host    Host
 
 	mu       sync.Mutex // covers the rest
 	lib      *counters.Library
@@ -31,11 +30,20 @@ type Guest struct {
 	finished bool
 }
 
-// Enter reads the request in the host's environment. AtExit must arrange for
-// Finish to run before the exit handlers that exist so far.
-func Enter(environ func() []string, atExit func()) (g *Guest) {
+// Host is what only C can do for a Guest.
+type Host struct {
+	// Environ returns the environment as it is now.
+	Environ func() []string
+	// AtExit arranges for Finish to run before the exit handlers that exist so far.
+	AtExit func()
+	// FlagHandlers keeps the program's signal handlers off Go's stacks.
+	FlagHandlers func()
+}
+
+// Enter reads the request in the host's environment.
+func Enter(host Host) (g *Guest) {
 	defer guard.Recover("entering the process", complain)
-	env := environ()
+	env := host.Environ()
 	request, err := parseRequest(lookup(env, requestVariable))
 	if err != nil {
 		complain(err)
@@ -47,8 +55,8 @@ func Enter(environ func() []string, atExit func()) (g *Guest) {
 		complain(fmt.Errorf("%w; either wavecount stat has ended, or it is on another node and should run under the launcher, not around it", err))
 		return nil
 	}
-	atExit()
-	return &Guest{request: request, journal: journal, environ: environ, atExit: atExit}
+	host.AtExit()
+	return &Guest{request: request, journal: journal, host: host}
 }
 
 // selfAssigned matches the variables that matter to us and that programs set
@@ -94,7 +102,9 @@ func (g *Guest) AttachROCm(forked uintptr) (result uintptr) {
 	}
 	g.try(func() (err error) {
 		result, err = rocsdk.Host(counters.Intercept, func() {
-			adopt(g.environ()) // the SDK may have loaded us before main
+			// The SDK may have loaded us before main.
+			g.host.FlagHandlers()
+			adopt(g.host.Environ())
 			g.begin()
 		}, forked)
 		return err
@@ -113,7 +123,7 @@ func (g *Guest) try(step func() error) {
 func (g *Guest) begin() {
 	// The runtime and the profiler have added exit handlers by the end of this,
 	// and ours must run while they are still alive.
-	defer g.atExit()
+	defer g.host.AtExit()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.finished {

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -93,6 +94,18 @@ static void fault(void) {
   HIP(hipModuleLaunchKernel(kernel("fault"), 1, 1, 1, BLOCK, 1, 1, 0, NULL, parameters, NULL));
 }
 
+static void tick(int number) {
+  volatile char frame[16 << 10];
+  for (size_t i = 0; i < sizeof frame; i += 8) frame[i] = number;
+}
+
+// profiled launches n kernels under a profiler's timer.
+static void profiled(int n) {
+  signal(SIGPROF, tick);
+  CHECK(!setitimer(ITIMER_PROF, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL));
+  spin(n);
+}
+
 // unchanged starts HIP, and checks what that does to the process.
 static void unchanged(void) {
   struct rlimit files;
@@ -163,6 +176,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(step, "load")) load();
     else if (!strcmp(step, "worker")) worker(n);
     else if (!strcmp(step, "close")) closefrom(3);
+    else if (!strcmp(step, "profiled")) profiled(n);
     else if (!strcmp(step, "fault")) fault();
     else if (!strcmp(step, "unchanged")) unchanged();
     else if (!strcmp(step, "await")) await(n);
