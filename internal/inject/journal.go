@@ -89,9 +89,10 @@ func (j *journal) add(e Entry) {
 // cannot survive the closing of its descriptors, and on AMD the first entry may
 // come before main.
 func (j *journal) write(e Entry, flags int) error {
-	fd, err := 0, error(syscall.EINTR)
+	flags |= os.O_WRONLY | os.O_APPEND | syscall.O_CLOEXEC
+	fd, err := syscall.Open(j.path, flags, 0o600)
 	for errors.Is(err, syscall.EINTR) { // the host's handlers need not restart calls
-		fd, err = syscall.Open(j.path, flags|os.O_WRONLY|os.O_APPEND|syscall.O_CLOEXEC, 0o600)
+		fd, err = syscall.Open(j.path, flags, 0o600)
 	}
 	if err != nil {
 		return &os.PathError{Op: "open", Path: j.path, Err: err}
