@@ -50,3 +50,13 @@ func endCapture(api *cuda.API, name string, stream uintptr) (graph uintptr, err 
 	err = api.Call(name, stream, uintptr(unsafe.Pointer(&graph)))
 	return graph, err
 }
+
+// contextFreeKernel returns vecadd as a CUkernel, which any context can run.
+func contextFreeKernel(t *testing.T, api *cuda.API) uintptr {
+	t.Helper()
+	library, err := api.Get("cuLibraryLoadData", uintptr(unsafe.Pointer(dl.CString(cuda.KernelsPTX))), 0, 0, 0, 0, 0, 0)
+	require.NoError(t, err)
+	kernel, err := api.Get("cuLibraryGetKernel", library, uintptr(unsafe.Pointer(dl.CString("vecadd"))))
+	require.NoError(t, err)
+	return kernel
+}

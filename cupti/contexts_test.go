@@ -27,13 +27,8 @@ func (r *rig) newContext() (cuda.Context, launch.Stream) {
 	require.NoError(r.t, err)
 	kernels, err := r.api.NewRuntimeIn(ctx)
 	require.NoError(r.t, err)
-	leaked = append(leaked, kernels)
 	return ctx, r.stream(kernels)
 }
-
-// leaked keeps the runtimes whose contexts a test destroys, and which therefore
-// cannot be closed.
-var leaked []*cuda.Runtime
 
 func TestContextMadeAfterStart(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode counters.Mode) {
@@ -156,7 +151,6 @@ func TestDeviceResetLosesNothing(t *testing.T) {
 			r := open(t, mode)
 			kernels, err := cuda.NewRuntime(0)
 			require.NoError(t, err)
-			leaked = append(leaked, kernels.(*cuda.Runtime))
 			set := r.start()
 			r.run(r.stream(kernels), 2)
 			require.NoError(t, r.api.Call("cuDevicePrimaryCtxReset_v2", 0))
@@ -167,5 +161,27 @@ func TestDeviceResetLosesNothing(t *testing.T) {
 			r.run(stream, 1)
 			r.expect(set.Stop, 1)
 		})
+	})
+}
+
+func TestLaunchCountsInItsStreamsContext(t *testing.T) {
+	onBoth(t, func(t *testing.T) {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		r := open(t, counters.Intercept)
+		kernels, stream := r.load(0)
+		other, beside := r.newContext()
+		kernel := contextFreeKernel(t, r.api)
+		_, params := kernels.Kernel(launch.VecAdd)
+		vecAdd := func() error {
+			return launchEx(r.api, "cuLaunchKernelEx", kernel, params, stream.Handle(), launch.Items/launch.Workgroup, launch.Workgroup)
+		}
+		set := r.start()
+		require.NoError(t, vecAdd(), "with no context current")
+		r.expect(set.Read, 1)
+
+		r.run(beside, 1) // opens the other context's gate
+		require.NoError(t, r.api.In(other, vecAdd))
+		r.expect(set.Stop, 3)
 	})
 }

@@ -4,6 +4,7 @@ package cupti_test
 
 import (
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"testing"
 
@@ -183,5 +184,27 @@ func TestDescribe(t *testing.T) {
 		t.Log(facts)
 		assert.Regexp(t, `^\d\d\.\d+$`, facts["driver CUDA version"])
 		assert.Contains(t, facts["CUPTI library"], ".so")
+	})
+}
+
+// The runtime ends a program in which it collects memory that is still pinned.
+func TestLibraryThatIsNeverClosedOnlyLeaks(t *testing.T) {
+	onStandIn(t, func(t *testing.T) {
+		func() {
+			lib, err := counters.Open(t.Context(), counters.WithDriver(cupti.New()), counters.WithMode(counters.Sampling))
+			require.NoError(t, err)
+			r := &rig{t: t, ctx: t.Context(), lib: lib}
+			set := r.start()
+			failNext(t, "cuptiPmSamplingDecodeData", 8)
+			_, err = set.Read(r.ctx)
+			require.ErrorIs(t, err, counters.ErrLost)
+		}()
+		for range 10 {
+			finalized := make(chan struct{})
+			runtime.SetFinalizer(new([64]byte), func(*[64]byte) { close(finalized) })
+			runtime.GC()
+			<-finalized
+		}
+		assert.Equal(t, 1, held(t))
 	})
 }

@@ -17,9 +17,6 @@ type listener struct{ *session }
 func (s listener) Fail(err error) { s.sink.Fail(err) }
 
 func (s listener) Launch(l *cuptihook.Launch) {
-	if captured, err := s.device.cuda.Capturing(l.Stream()); err == nil && captured {
-		return
-	}
 	s.lock()
 	followed := false
 	defer func() {
@@ -30,7 +27,7 @@ func (s listener) Launch(l *cuptihook.Launch) {
 
 	flags := s.sink.Flags()
 	if s.over || s.layout == nil || flags&driver.Counting == 0 {
-		s.bypass(l.Gate)
+		s.bypass(l)
 		return
 	}
 	if err := s.openFor(l, flags&splitting); err != nil {
@@ -41,10 +38,13 @@ func (s listener) Launch(l *cuptihook.Launch) {
 	if r.ticket == 0 {
 		r.thread, r.split = l.Thread, flags&splitting
 		if r.ticket = s.sink.Begin(s.describe(l, r.split)); r.ticket == 0 {
-			s.bypass(l.Gate)
+			s.bypass(l)
 			return
 		}
-	} else if l.Thread != r.thread && flags&splitting != 0 {
+	}
+	// During a capture the range outlasts the flags that it was opened under.
+	split := flags&splitting | r.split
+	if split != 0 && l.Thread != r.thread {
 		s.sink.Share(r.ticket, l.Thread)
 	}
 
@@ -58,10 +58,10 @@ func (s listener) Launch(l *cuptihook.Launch) {
 		})
 		followed = true
 		r.start = time.Now()
-	case flags&splitting == 0:
+	case split == 0:
 		l.Join()
 		l.Gate.Open(0)
-	case flags&splitting == driver.Threads:
+	case split == driver.Threads:
 		l.Join()
 		l.Gate.Open(r.thread)
 	default:
@@ -70,11 +70,30 @@ func (s listener) Launch(l *cuptihook.Launch) {
 }
 
 // bypass lets a context's launches through, uncounted, until the next Configure.
-func (s *session) bypass(gate *cuptihook.Gate) {
-	if s.open != nil && s.open.ticket == 0 {
-		s.open.stale = true
+// Counting ends at a Stop's cut, when its last range may still be open.
+func (s *session) bypass(l *cuptihook.Launch) {
+	switch r := s.open; {
+	case r == nil || s.context != l.Context:
+	case r.ticket == 0:
+		r.stale = true
+	case r.split == 0: // the launch began before Stop returned, so it may count
+	case s.capturing:
+		if l.Thread != r.thread {
+			s.sink.Share(r.ticket, l.Thread)
+		}
+		l.Join()
+		return
+	default:
+		_ = s.onDevice(s.pop) // the sink hears of a failure
 	}
-	gate.Bypass()
+	if l.Gate != s.gate {
+		l.Gate.Bypass()
+		return
+	}
+	// The next Start is quick, so its first range must wait for these launches
+	// to reach the device, or one could land in it.
+	l.Join()
+	l.Gate.Open(0)
 }
 
 // uncounted lets a launch through that no range can hold, and fails the sets
@@ -87,7 +106,7 @@ func (s *session) uncounted(l *cuptihook.Launch, cause error) {
 	}
 	// Every set that is running has failed, unless it counts another thread.
 	if s.sink.Flags()&driver.Threads == 0 {
-		s.bypass(l.Gate)
+		s.bypass(l)
 	}
 }
 
@@ -135,6 +154,9 @@ func (s listener) BeforeCapture(context uintptr) {
 	defer s.unlock()
 	s.capturing = true
 	if s.over || s.layout == nil || s.sink.Flags()&driver.Counting == 0 {
+		if s.ranges != nil {
+			_ = s.onDevice(s.collect) // for a Stop that has taken its cut; the sink hears of a failure
+		}
 		return
 	}
 	if s.ranges == nil && (context == 0 || s.arm(context) != nil) {

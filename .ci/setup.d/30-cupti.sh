@@ -1,15 +1,14 @@
-# NVIDIA's headers and CUPTI's host library, which needs no GPU, for the oldest
-# and the newest major release that the driver supports.
-WAVECOUNT_TEST_CUDA=
-for release in 13.1 12.9; do
-	prefix=$TOOLS/cuda-$release
-	if [ ! -e "$prefix/targets/x86_64-linux/include/cupti.h" ]; then
-		conda_install "$prefix" "cuda-version=$release" cuda-cupti cuda-cupti-dev \
-			cuda-cudart-dev cuda-driver-dev cuda-crt-dev_linux-64
-	fi
-	WAVECOUNT_TEST_CUDA=${WAVECOUNT_TEST_CUDA:+$WAVECOUNT_TEST_CUDA:}$prefix/targets/x86_64-linux
-done
-export WAVECOUNT_TEST_CUDA
+# NVIDIA's headers, and CUPTI's host library, which needs no GPU. That of 13.2
+# crashes where there is no NVIDIA driver, so only its headers are used.
+cuda_toolkit() {
+	conda_install "$TOOLS/cuda-$1" "cuda-version=$1" cuda-cupti cuda-cupti-dev \
+		cuda-cudart-dev cuda-driver-dev cuda-crt-dev_linux-64
+}
+cuda_toolkit 12.9
+cuda_toolkit 13.1
+cuda_toolkit 13.2
+export WAVECOUNT_TEST_CUDA=$TOOLS/cuda-13.1/targets/x86_64-linux:$TOOLS/cuda-12.9/targets/x86_64-linux
+export WAVECOUNT_TEST_CUDA_HEADERS=$TOOLS/cuda-13.2/targets/x86_64-linux
 
 # PAPI, for the test of the comparison in bench/papi.
-[ -e /usr/include/papi.h ] || apt_install libpapi-dev
+apt_install libpapi-dev

@@ -32,6 +32,15 @@ func (a *API) CurrentDevice() (int, error) {
 	return int(device), err
 }
 
+// DeviceOf returns the ordinal of a context's device.
+func (a *API) DeviceOf(ctx Context) (device int, err error) {
+	err = a.In(ctx, func() (err error) {
+		device, err = a.CurrentDevice()
+		return err
+	})
+	return device, err
+}
+
 // In runs f on one thread with ctx current, and leaves the thread's own
 // context as it was.
 func (a *API) In(ctx Context, f func() error) error {

@@ -103,6 +103,14 @@ func (a *API) Capturing(stream uintptr) (bool, error) {
 	return status != 0, err
 }
 
+// ContextOf returns the context in which a stream's work runs. For the stream of
+// a green context, that is the primary context.
+func (a *API) ContextOf(stream uintptr) (Context, error) {
+	var ctx, green uintptr
+	err := a.Call("cuStreamGetCtx_v2", stream, uintptr(unsafe.Pointer(&ctx)), uintptr(unsafe.Pointer(&green)))
+	return ctx, err
+}
+
 // Relaxed runs f on one thread, whose synchronizing calls then leave alone the
 // captures on other streams. A device-wide synchronize still breaks them.
 func (a *API) Relaxed(f func() error) error {
@@ -135,17 +143,18 @@ func (a *API) LoadPTX(ptx string, names ...string) (module uintptr, kernels []ui
 // Params is the kernelParams of a launch whose parameters are all 64 bits wide.
 type Params struct {
 	pointers []*uintptr
-	pinner   runtime.Pinner
+	unpin    func()
 }
 
 // NewParams pins the values until Free.
 func NewParams(values ...uintptr) *Params {
-	p := &Params{pointers: make([]*uintptr, len(values))}
+	pinner, unpin := dl.NewPinner()
+	p := &Params{pointers: make([]*uintptr, len(values)), unpin: unpin}
 	for i, value := range values {
 		p.pointers[i] = &value
-		p.pinner.Pin(p.pointers[i])
+		pinner.Pin(p.pointers[i])
 	}
-	p.pinner.Pin(&p.pointers[0])
+	pinner.Pin(&p.pointers[0])
 	return p
 }
 
@@ -153,7 +162,7 @@ func NewParams(values ...uintptr) *Params {
 func (p *Params) Address() uintptr { return uintptr(unsafe.Pointer(&p.pointers[0])) }
 
 // Free ends the use of Address.
-func (p *Params) Free() { p.pinner.Unpin() }
+func (p *Params) Free() { p.unpin() }
 
 func (a *API) upload(dst uintptr, src []float32, stream uintptr) error {
 	return a.Call("cuMemcpyHtoDAsync_v2", dst, uintptr(unsafe.Pointer(&src[0])), uintptr(4*len(src)), stream)

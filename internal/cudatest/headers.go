@@ -52,7 +52,8 @@ func (p *Probe) Struct(cType string, t reflect.Type) {
 	}
 }
 
-// Check compiles the claims against the headers of each toolkit.
+// Check compiles the claims against the headers of each toolkit, and of those in
+// WAVECOUNT_TEST_CUDA_HEADERS, whose libraries the tests do not load.
 func (p *Probe) Check(t *testing.T) {
 	t.Helper()
 	const includes = `#include <stdbool.h>
@@ -68,7 +69,7 @@ func (p *Probe) Check(t *testing.T) {
 	// One of CUDA 12's C headers includes C++'s <string>, and does not use it.
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "string"), nil, 0o600))
 	require.NoError(t, os.WriteFile(source, []byte(includes+p.text.String()), 0o600))
-	for _, toolkit := range Toolkits(t) {
+	for _, toolkit := range append(Toolkits(t), filepath.SplitList(os.Getenv("WAVECOUNT_TEST_CUDA_HEADERS"))...) {
 		testenv.CC(t, "-fsyntax-only", "-I", dir, "-isystem", filepath.Join(toolkit, "include"), source)
 	}
 }

@@ -56,11 +56,13 @@ func invoke[T any, P interface {
 // cStrings is an array of C strings that stays put until free.
 type cStrings struct {
 	pointers []*byte
-	pinner   runtime.Pinner
+	pinner   *runtime.Pinner
+	free     func()
 }
 
 func newCStrings(names ...string) *cStrings {
 	c := &cStrings{pointers: make([]*byte, len(names)+1)}
+	c.pinner, c.free = dl.NewPinner()
 	for i, name := range names {
 		c.pointers[i] = dl.CString(name)
 		c.pinner.Pin(c.pointers[i])
@@ -71,7 +73,6 @@ func newCStrings(names ...string) *cStrings {
 
 func (c *cStrings) array() **byte { return &c.pointers[0] }
 func (c *cStrings) count() int    { return len(c.pointers) - 1 }
-func (c *cStrings) free()         { c.pinner.Unpin() }
 
 func goStrings(array **byte, count int) []string {
 	names := make([]string, count)

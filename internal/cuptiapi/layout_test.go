@@ -3,6 +3,7 @@
 package cuptiapi
 
 import (
+	"fmt"
 	"reflect"
 	"testing"
 
@@ -48,9 +49,11 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 	} {
 		cType := "CUpti_" + name + "_Params"
 		probe.Struct(cType, params)
-		if params != reflect.TypeFor[propertiesParams]() { // 13.1 lengthens it, and takes the old size too
-			probe.Equal(cType+"_STRUCT_SIZE", structSize(params))
-		}
+		// Later releases lengthen these, and tell by the size which fields are there.
+		until := map[string]int{"Profiler_Host_GetMetricProperties": 13010, "Profiler_Host_Initialize": 13020}[name]
+		probe.Line(fmt.Sprintf("#if !%d || CUDA_VERSION < %[1]d", until))
+		probe.Equal(cType+"_STRUCT_SIZE", structSize(params))
+		probe.Line("#endif")
 	}
 	for name, value := range map[string]uintptr{
 		"CUPTI_UserRange":           userRange,

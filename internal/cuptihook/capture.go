@@ -13,23 +13,34 @@ func (h *Hub) captureCall(e entry, data *callbackData, caller driver.ThreadID) {
 	stream := e.stream(data)
 	id := capture.ID{Backend: "cuda", Stream: uint64(stream)}
 	if stream == perThreadStream {
-		id.Scope = uint64(caller)
+		id.Stream, id.Scope = uint64(data.context), uint64(caller) // each thread has one in each context
 	}
 	end := func() { h.endCaptures(func(open capture.ID, _ uintptr) bool { return open == id }) }
 
-	switch {
-	case data.callbackSite == siteEnter:
-		*data.correlationData = 0
-		if e.kind == kindBeginCapture && h.beginCapture(id, data.context) {
+	if data.callbackSite == siteEnter {
+		// By the exit of cuStreamDestroy, the handle may be another stream's. So
+		// what the exit has to do is settled now.
+		var follow bool
+		if e.kind == kindBeginCapture {
+			follow = h.beginCapture(id, data.context)
+		} else {
+			follow = h.onRecord(id)
+			streamSlot(stream).Store(0)
+		}
+		if *data.correlationData = 0; follow {
 			*data.correlationData = tagFollow << 32
 		}
+		return
+	}
+	switch failed := *data.functionReturnValue != 0; {
+	case *data.correlationData != tagFollow<<32:
 	case e.kind == kindBeginCapture:
-		if *data.functionReturnValue != 0 && *data.correlationData == tagFollow<<32 {
+		if failed {
 			end()
 		}
-	case *data.functionReturnValue == 0:
+	case !failed:
 		end()
-	case h.onRecord(id):
+	default:
 		// Some failures end the capture and some leave it open.
 		if open, err := h.cuda.Capturing(stream); err != nil || !open {
 			end()
@@ -60,9 +71,14 @@ func (h *Hub) beginCapture(id capture.ID, context uintptr) bool {
 		return false
 	}
 	if len(h.captures) == 0 {
-		current, err := h.cuda.CurrentDevice()
+		current := -1
+		if context != 0 {
+			if device, err := h.cuda.DeviceOf(context); err == nil {
+				current = device
+			}
+		}
 		for device, l := range h.allListeners() {
-			if err == nil && device == current {
+			if device == current {
 				l.BeforeCapture(context)
 			} else {
 				l.BeforeCapture(0)

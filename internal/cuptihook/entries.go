@@ -49,6 +49,8 @@ var launchFunctions = []function{
 	{"cuLaunchGrid", 116, 0, kindOldKernel, noStream},
 	{"cuLaunchGridAsync", 117, 0, kindOldKernel, 16},
 	{"cuLaunchCooperativeKernelMultiDevice", 480, 0, kindOther, noStream},
+	{"cuGraphLaunchWithArguments", 819, 0, kindGraph, noStream},
+	{"cuSubgridScheduleLaunch", 828, 829, kindOther, noStream},
 
 	// The driver runs kernels of its own for these. Copies to and from the host
 	// use the copy engines.
@@ -84,6 +86,8 @@ var launchFunctions = []function{
 	{"cuMemcpy3DBatchAsync", 778, 779, kindOther, 32},
 	{"cuMemcpyBatchAsync_v2", 796, 797, kindOther, 56},
 	{"cuMemcpy3DBatchAsync_v2", 798, 799, kindOther, 24},
+	{"cuMemcpyWithAttributesAsync", 837, 838, kindOther, 32},
+	{"cuMemcpy3DWithAttributesAsync", 839, 840, kindOther, 16},
 }
 
 // captureFunctions begin a capture or may end one.
@@ -91,6 +95,8 @@ var captureFunctions = []function{
 	{"cuStreamBeginCapture", 495, 496, kindBeginCapture, 0},
 	{"cuStreamBeginCapture_v2", 539, 540, kindBeginCapture, 0},
 	{"cuStreamBeginCaptureToGraph", 720, 721, kindBeginCapture, 0},
+	{"cuStreamBeginCaptureToCig", 783, 814, kindBeginCapture, 0},
+	{"cuStreamEndCaptureToCig", 815, 816, kindEndCapture, 0},
 	{"cuStreamEndCapture", 497, 498, kindEndCapture, 0},
 	{"cuStreamDestroy_v2", 326, 0, kindEndCapture, 0},
 }

@@ -29,6 +29,8 @@ const (
 const (
 	callbackIDs = 1024
 	maxGates    = 256
+	streamBits  = 10
+	streamHash  = 0x61c8864680b583eb
 )
 
 // stubAddress is the C function in stub_amd64.s.
@@ -39,10 +41,40 @@ type table struct {
 	gates    [maxGates]Gate
 	used     atomic.Uint32 // how many gates the stub searches
 	slowPath uintptr
-	isLaunch [callbackIDs]bool
+	launches [callbackIDs]uint8 // see stubCode
+	// streams remembers which streams belong to which context, each as the two
+	// handles XORed. A launch runs in its stream's context, which need not be
+	// the current one, so the stub passes only a pair that it finds here.
+	streams [1 << streamBits]atomic.Uintptr
 }
 
 var shared table
+
+func streamSlot(stream uintptr) *atomic.Uintptr {
+	return &shared.streams[stream*streamHash>>(64-streamBits)]
+}
+
+// What the stub knows of a callback id. Any other value is streamBias more than
+// the offset of the stream in a launch's parameters.
+const (
+	stubNoLaunch = iota
+	stubNoStream
+	stubStreamInConfig
+	streamBias = 8
+)
+
+func (e entry) stubCode() uint8 {
+	switch {
+	case !e.isLaunch():
+		return stubNoLaunch
+	case e.kind == kindKernelEx:
+		return stubStreamInConfig
+	case e.streamAt == noStream:
+		return stubNoStream
+	default:
+		return uint8(e.streamAt + streamBias)
+	}
+}
 
 func sharedAddress() uintptr { return uintptr(unsafe.Pointer(&shared)) }
 

@@ -17,13 +17,15 @@ import (
 
 // Driver is what the hub asks of CUDA, always on a callback's own thread.
 type Driver interface {
-	CurrentDevice() (int, error)
+	DeviceOf(context uintptr) (int, error)
+	ContextOf(stream uintptr) (uintptr, error)
 	Capturing(stream uintptr) (bool, error)
 }
 
 // Listener counts one device. The program's threads call it, and wait for it.
 type Listener interface {
-	// Launch is called before a launch that found its gate closed.
+	// Launch is called before a launch that the stub did not let through. Its
+	// gate is closed, or its stream is new. A captured launch is left out.
 	Launch(l *Launch)
 	// BeforeCapture is called before the first of overlapping captures begins,
 	// with the capturing context if it is on this device, and otherwise 0.
@@ -77,7 +79,7 @@ func New(lib *cuptiapi.Library, cuda Driver) *Hub {
 	}
 	shared.slowPath = h.newCallback()
 	for id, e := range entries {
-		shared.isLaunch[id] = e.isLaunch()
+		shared.launches[id] = e.stubCode()
 	}
 	return h
 }
@@ -243,6 +245,9 @@ func (h *Hub) Gate(context uintptr) *Gate {
 func (h *Hub) freeGates(match func(context uintptr) bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	for i := range shared.streams {
+		shared.streams[i].Store(0)
+	}
 	for i := range shared.used.Load() {
 		if g := &shared.gates[i]; match(g.context.Load()) {
 			g.context.Store(0)

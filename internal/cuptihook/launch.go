@@ -11,7 +11,7 @@ import (
 // Launch is a call that is about to put work on the device. It is valid only
 // during Listener.Launch.
 type Launch struct {
-	Context uintptr
+	Context uintptr // in which it will run
 	Gate    *Gate
 	Thread  driver.ThreadID
 
@@ -85,7 +85,20 @@ func (h *Hub) driverCall(id uint32, data *callbackData) {
 }
 
 func (h *Hub) launchEntering(l *Launch) {
-	device, err := h.cuda.CurrentDevice()
+	stream := l.Stream()
+	if captured, err := h.cuda.Capturing(stream); err == nil && captured {
+		return
+	}
+	if stream > perThreadStream {
+		if owner, err := h.cuda.ContextOf(stream); err == nil && owner != 0 {
+			l.Context = owner
+			streamSlot(stream).Store(stream ^ owner)
+		}
+	}
+	if l.Context == 0 {
+		return // the launch fails
+	}
+	device, err := h.cuda.DeviceOf(l.Context)
 	if err != nil {
 		return // the context is dead, so the launch fails too
 	}

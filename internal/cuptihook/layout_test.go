@@ -31,20 +31,20 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 	probe.Equal("CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING", contextDestroyStarting)
 	probe.Equal("CUPTI_API_ENTER", siteEnter)
 	probe.Equal("CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize", synchronizeID)
-	probe.Line("#if CUDA_VERSION >= 13000")
+	probe.Line("#if CUDA_VERSION >= 13020")
 	probe.Equal("CUPTI_DRIVER_TRACE_CBID_cuCtxSynchronize_v2", synchronizeV2ID)
 	probe.Equal("offsetof(cuCtxSynchronize_v2_params, ctx)", 0)
 	probe.Line("#endif")
 
 	for id, e := range entries {
 		name := e.name
-		if e.perThread && (e.streamAt != noStream || e.kind == kindKernelEx) {
+		if e.perThread && (e.streamAt != noStream || strings.Contains(name, "Launch")) {
 			name += "_ptsz"
 		} else if e.perThread {
 			name += "_ptds"
 		}
 		if id >= firstOptionalID {
-			probe.Line("#if CUDA_VERSION >= 13000")
+			probe.Line("#if CUDA_VERSION >= 13020")
 		}
 		probe.Equal("CUPTI_DRIVER_TRACE_CBID_"+name, uintptr(id))
 		if e.streamAt != noStream {

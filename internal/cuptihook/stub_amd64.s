@@ -21,7 +21,8 @@ TEXT stub<>(SB), NOSPLIT|NOFRAME, $0
 	MOVL DX, AX
 	CMPL AX, $const_callbackIDs
 	JAE  slow
-	CMPB table_isLaunch(DI)(AX*1), $0
+	MOVBLZX table_launches(DI)(AX*1), CX
+	CMPL CX, $const_stubNoLaunch
 	JEQ  slow
 	MOVQ callbackData_correlationData(R8), R9
 	CMPL callbackData_callbackSite(R8), $const_siteEnter
@@ -30,7 +31,29 @@ TEXT stub<>(SB), NOSPLIT|NOFRAME, $0
 	MOVQ  $0, (R9)
 	MOVQ  callbackData_context(R8), AX
 	TESTQ AX, AX
-	JEQ   done // without a context the launch fails
+	JEQ   slow
+	CMPL  CX, $const_stubNoStream
+	JEQ   gates
+	MOVQ  callbackData_functionParams(R8), R10
+	CMPL  CX, $const_stubStreamInConfig
+	JNE   stream
+	MOVQ  kernelExParams_config(R10), R10
+	TESTQ R10, R10
+	JEQ   slow
+	MOVL  $(launchConfig_hStream+const_streamBias), CX
+
+stream:
+	MOVQ  -const_streamBias(R10)(CX*1), R10
+	CMPQ  R10, $const_perThreadStream
+	JLS   gates // a default stream is the current context's
+	MOVQ  $const_streamHash, CX
+	IMULQ R10, CX
+	SHRQ  $(64-const_streamBits), CX
+	XORQ  AX, R10
+	CMPQ  R10, table_streams(DI)(CX*8)
+	JNE   slow
+
+gates:
 	LEAQ  table_gates(DI), R10
 	MOVL  table_used(DI), CX
 

@@ -13,7 +13,7 @@ import (
 
 var (
 	// timed matches the counters that run on while the device is idle.
-	timed = regexp.MustCompile(`cycles_(elapsed|idle|in_frame|in_region)|__time_|^(fe|pcie|sys|gpu)__cycles_active$`)
+	timed = regexp.MustCompile(`cycles_(elapsed|idle|in_frame|in_region)|__time_|_sm_idle|_configured_|_cmd_(wfi|go_idle|ctxsw)|^(fe|pcie|sys|gpu)__cycles_active$`)
 	// smUnits are those that are active only while a kernel is.
 	smUnits = []string{"sm", "smsp", "tpc", "l1tex"}
 )

@@ -21,6 +21,7 @@ typedef struct {
   int capturing, epoch;
   pthread_t thread;
   work captured;
+  context *owner; // none for a default stream
 } stream;
 
 static __thread stream per_thread;
@@ -72,15 +73,16 @@ static int submit(uint32_t id, void *params, const char *symbol, word handle, wo
   call c;
   enter(&c, id, params, symbol);
   if (c.cb.correlation % 8 == 0) sched_yield(); // widen the window between the callback and the device
-  int code = status();
   stream *s = find(handle);
   pthread_mutex_lock(&state);
+  context *ctx = s->owner ? s->owner : current();
+  int code = ctx ? ctx->fault : INVALID_CONTEXT;
   if (!code && s->capturing) {
     s->captured.warps += w.warps, s->captured.kernels += w.kernels, s->captured.tally = w.tally;
   } else if (!code && w.faults) {
-    current()->fault = ILLEGAL_ADDRESS;
+    ctx->fault = ILLEGAL_ADDRESS;
   } else if (!code) {
-    count_warps(current(), w.warps);
+    count_warps(ctx, w.warps);
     if (w.tally) *w.tally += w.kernels;
   }
   pthread_mutex_unlock(&state);
@@ -131,7 +133,7 @@ static int begin_capture(uint32_t id, word given, word handle) {
   enter(&c, id, (word[]){given, 0}, NULL);
   stream *s = find(handle);
   int code = ILLEGAL_STATE;
-  LOCKED(if (!s->capturing && s != &legacy) code = 0, open_captures++, *s = (stream){1, capture_epoch, pthread_self(), {0}});
+  LOCKED(if (!s->capturing && s != &legacy) code = 0, open_captures++, s->capturing = 1, s->epoch = capture_epoch, s->thread = pthread_self(), s->captured = (work){0});
   return leave(&c, code);
 }
 
@@ -166,7 +168,8 @@ int cuThreadExchangeStreamCaptureMode(int *mode) {
   return 0;
 }
 
-int cuStreamCreate(stream **s) { *s = calloc(1, sizeof(stream)); return status(); }
+int cuStreamCreate(stream **s) { (*s = calloc(1, sizeof(stream)))->owner = current(); return status(); }
+int cuStreamGetCtx_v2(stream *s, context **ctx, word *green) { *ctx = s->owner, *green = 0; return 0; }
 
 int cuStreamDestroy_v2(stream *s) {
   call c;
@@ -196,6 +199,8 @@ int cuMemcpyDtoHAsync_v2(void *dst, void *src, size_t n) { LOCKED(memcpy(dst, sr
 int cuModuleLoadData(word *module) { *module = 1; return status(); }
 int cuModuleUnload(void) { return status(); }
 int cuModuleGetFunction(char **f, word module, const char *name) { *f = strdup(name); return module ? 0 : INVALID_VALUE; }
+int cuLibraryLoadData(word *library) { *library = 1; return 0; }
+int cuLibraryGetKernel(char **f, word library, const char *name) { return cuModuleGetFunction(f, library, name); }
 int cuFuncGetAttribute(int *value, int attribute) { *value = attribute == 4 ? 16 : 0; return 0; }
 
 static void destroy(context *ctx) {

@@ -1,6 +1,7 @@
 // A stand-in for libcuda and libcupti in one library, with two devices. Kernels
 // run at once and only count their warps. It keeps the real ones' unkind parts:
 //  - the current context belongs to a thread, and the range profiler needs it;
+//  - a launch runs in its stream's context, whichever is current;
 //  - a launch with no range open is not counted, and nothing says so;
 //  - ranges past the capacity vanish, and nothing says so;
 //  - any range call invalidates every open capture;
