@@ -277,11 +277,14 @@ func TestSamplingFollowsWraparound(t *testing.T) {
 }
 
 func TestReadIntoDoesNotAllocate(t *testing.T) {
-	r := newRig(t, counters.Intercept)
-	set := r.start("SQ_WAVES", "GPUBusy")
-	r.run(add)
-	values, err := set.Read(r.ctx)
-	require.NoError(t, err)
-	assert.Zero(t, testing.AllocsPerRun(100, func() { values, err = set.ReadInto(r.ctx, values) }))
-	r.gives(addWaves, 100)(values, err)
+	gpu := emu.New(emu.WithDevices(2))
+	r := newRigOn(t, gpu, counters.WithDriver(gpu), counters.WithMode(counters.Intercept))
+	for second, want := range map[string]uint64{"GPUBusy": 100, "SQ_WAVES:device=1": 0} {
+		set := r.start("SQ_WAVES", second)
+		r.run(add)
+		values, err := set.Read(r.ctx)
+		require.NoError(t, err)
+		assert.Zero(t, testing.AllocsPerRun(100, func() { values, err = set.ReadInto(r.ctx, values) }))
+		r.gives(addWaves, want)(values, err)
+	}
 }

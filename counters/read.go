@@ -26,6 +26,11 @@ func (s *EventSet) Read(ctx context.Context) ([]Value, error) {
 func (s *EventSet) ReadInto(ctx context.Context, dst []Value) ([]Value, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// The common case is here, and not in read, because each frame above a CPU
+	// event's system call adds measurably to its cost.
+	if r := s.run; r != nil && len(r.accounts) == 1 && s.usable() == nil && r.accounts[0].Current(s.sums) {
+		return r.plan.evaluate(dst, s.sums, s.inputs), nil
+	}
 	p, sums, err := s.read(ctx)
 	if err != nil {
 		return nil, err
@@ -53,9 +58,6 @@ func (s *EventSet) read(ctx context.Context) (*plan, []uint64, error) {
 	r := s.run
 	if r == nil {
 		return s.plan, s.saved.sums, s.saved.err
-	}
-	if r.current(s.sums) {
-		return r.plan, s.sums, nil
 	}
 	err := s.unlocked(func() error { return r.barrier(ctx, tally.Read) })
 	if r.result != nil { // stopped meanwhile

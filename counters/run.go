@@ -46,16 +46,6 @@ func (r *run) open(ctx context.Context) error {
 	return nil
 }
 
-// current copies the sums if they are complete without a barrier.
-func (r *run) current(sums []uint64) bool {
-	for i, a := range r.accounts {
-		if !a.Current(r.plan.parts[i].of(sums)) {
-			return false
-		}
-	}
-	return true
-}
-
 // barrier takes a cut on every device, and only then waits, so that waiting for
 // one device cannot let later launches on another prolong it.
 func (r *run) barrier(ctx context.Context, why tally.Purpose) error {
