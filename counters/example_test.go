@@ -17,7 +17,7 @@ func check(err error) {
 	}
 }
 
-// On a real GPU, leave out WithDriver and launch through any binding.
+// On an AMD GPU, leave out WithDriver and launch through any binding.
 func Example() {
 	ctx := context.Background()
 	dev := emu.New()
