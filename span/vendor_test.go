@@ -131,6 +131,27 @@ func TestHIPCapturesSurviveThePoller(t *testing.T) {
 	}
 }
 
+func TestHIPCaptureSurvivesAnEarlierSpanOnItsStream(t *testing.T) {
+	runtime := standIn(t)
+	if runtime == nil {
+		return
+	}
+	p, records := newPoller(t)
+	raw, s := newStream(t, runtime, p, (*span.Poller).HIP)
+	rocmtest.Pause.Set(1)
+	require.NoError(t, around(s, span.Spec{Name: "warm-up"}, func() error { return raw.Launch(launch.VecAdd) }))
+	graph, err := raw.Capture(func() error {
+		rocmtest.Pause.Set(0)
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		assert.NoError(t, p.Flush(ctx))
+		return raw.Launch(launch.VecAdd)
+	})
+	require.NoError(t, err)
+	require.NoError(t, graph.Close())
+	assert.Len(t, records(), 1)
+}
+
 func TestHIPFaultFailsTheSpan(t *testing.T) {
 	runtime := standIn(t)
 	if runtime == nil {

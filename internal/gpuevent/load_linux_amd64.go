@@ -38,7 +38,7 @@ func CUDA() (*Runtime, error) {
 	}
 	r := &Runtime{
 		name: "cuda", call: api.Call,
-		create: "cuEventCreate", record: "cuEventRecord", query: "cuEventQuery", elapsed: "cuEventElapsedTime",
+		create: "cuEventCreate", record: "cuEventRecord", elapsed: "cuEventElapsedTime",
 		destroy: "cuEventDestroy_v2", capturing: "cuStreamIsCapturing",
 		exchangeMode: "cuThreadExchangeStreamCaptureMode", current: "cuCtxGetCurrent",
 		tick: func() (float64, error) { return 1, nil },
@@ -49,6 +49,7 @@ func CUDA() (*Runtime, error) {
 		return err
 	}
 	r.locate = r.locateCUDA
+	r.query = func(event uintptr) error { return r.call("cuEventQuery", event) }
 	cudaRuntime = r
 	return r, nil
 }
@@ -98,13 +99,13 @@ func HIP() (*Runtime, error) {
 	}
 	r := &Runtime{
 		name:   "hip",
-		create: "hipEventCreateWithFlags", record: "hipEventRecord", query: "hipEventQuery", elapsed: "hipEventElapsedTime",
+		create: "hipEventCreateWithFlags", record: "hipEventRecord", elapsed: "hipEventElapsedTime",
 		destroy: "hipEventDestroy", capturing: "hipStreamIsCapturing",
 		exchangeMode: "hipThreadExchangeStreamCaptureMode", current: "hipGetDevice",
 	}
 	symbols := map[string]*uintptr{}
 	for _, name := range []string{
-		r.create, r.record, r.query, r.elapsed, r.destroy, r.capturing, r.exchangeMode, r.current,
+		r.create, r.record, r.elapsed, r.destroy, r.capturing, r.exchangeMode, r.current,
 		"hipSetDevice", "hipGetDeviceCount", "hipDeviceGetAttribute",
 	} {
 		symbols[name] = new(uintptr)
@@ -118,6 +119,12 @@ func HIP() (*Runtime, error) {
 	}
 	r.enter = func(device Context) error { return r.call("hipSetDevice", uintptr(device)) }
 	r.leave = r.enter
+	// hipEventQuery looks at the event's stream, which may be gone, and breaks a
+	// capture that has begun there since. This gives the same answer and does neither.
+	r.query = func(event uintptr) error {
+		_, err := r.get(r.elapsed, event, event)
+		return err
+	}
 	r.locate = func(device int, _ uintptr) (Context, func() error, error) {
 		return Context(device), nil, r.checkOrdinal("hipGetDeviceCount", device)
 	}

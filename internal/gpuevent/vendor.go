@@ -32,8 +32,10 @@ type Runtime struct {
 	name string
 	call func(name string, args ...uintptr) error
 
-	create, record, query, elapsed, destroy, capturing, exchangeMode, current string
+	create, record, elapsed, destroy, capturing, exchangeMode, current string
 
+	// query fails with codeNotReady if an event has not been reached.
+	query func(event uintptr) error
 	// enter makes a context current, and leave brings back the one before.
 	enter, leave func(Context) error
 	// locate finds the context of a device's stream, and keeps it until release.
@@ -155,7 +157,7 @@ type event struct {
 }
 
 func (e *event) Reached() (bool, error) {
-	err := e.runtime.call(e.runtime.query, e.handle)
+	err := e.runtime.query(e.handle)
 	if codeOf(err) == codeNotReady {
 		return false, nil
 	}

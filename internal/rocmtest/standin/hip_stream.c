@@ -29,6 +29,7 @@ struct event {
   int pending;
   bool timed, captured, destroyed;
   uint64_t time;
+  hipStream_t stream; // where it was last recorded
 };
 
 static struct queue {
@@ -253,12 +254,17 @@ hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
   TRY(enter());
   if (!event) return hipErrorInvalidHandle;
+  struct stream *s = resolve(stream);
+  LOCK();
+  event->stream = s;
+  UNLOCK();
   return enqueue(stream, (struct op){.kind = MARK, .event = event});
 }
 
 static hipError_t query_event(struct event *event, bool wait) {
   if (!event) return hipErrorInvalidHandle;
-  TRY(unsafe_call());
+  // HIP 6 and 7 break a capture on the event's stream in any mode, even if it began after the record.
+  TRY(invalidate(false, event->stream));
   LOCK();
   while (wait && event->pending && !faulted) WAIT(standin_done);
   hipError_t state = event->captured ? hipErrorCapturedEvent : event->pending ? hipErrorNotReady : hipSuccess;
