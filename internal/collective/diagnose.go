@@ -38,7 +38,11 @@ func (c *Communicator) findStraggler() *Straggler {
 		)
 		for _, o := range r.Operations {
 			if traitsOf(o.Name).meeting && o.Latency.Count > 0 {
-				sum, calls = sum+o.Latency.Sum-o.Latency.Max, calls+o.Latency.Count-1
+				longest := o.Latency.Ties + 1 // the calls of one kernel all have its time
+				if longest >= o.Latency.Count {
+					longest = 1
+				}
+				sum, calls = sum+o.Latency.Sum-time.Duration(longest)*o.Latency.Max, calls+o.Latency.Count-longest
 			}
 		}
 		if calls > 0 {
@@ -93,7 +97,7 @@ func (c *Communicator) findStuck() *Stuck {
 		owner     int // each rank numbers its own sends and receives
 	}
 	var found []*Stuck
-	byCall := map[call]*Stuck{}
+	byCall, waits := map[call]*Stuck{}, map[*Stuck]*Wait{}
 	for _, r := range c.inOrder() {
 		w := r.Wait
 		if w == nil || w.Over && w.Peer != nil {
@@ -106,18 +110,20 @@ func (c *Communicator) findStuck() *Stuck {
 		s := byCall[key]
 		if s == nil {
 			s = &Stuck{Operation: w.Operation, Sequence: w.Sequence}
-			if byCall[key] = s; c.blame(s, w) {
-				found = append(found, s)
-			}
+			byCall[key], found = s, append(found, s)
+		}
+		// Some ranks may have been aborted while another waits still.
+		if waits[s] == nil || waits[s].Over {
+			waits[s] = w
 		}
 		s.Waiting, s.Waited, s.TimedOut = append(s.Waiting, r.Rank), max(s.Waited, w.Duration), s.TimedOut || w.TimedOut
 	}
-	if len(found) == 0 {
+	if found = slices.DeleteFunc(found, func(s *Stuck) bool { return !c.blame(s, waits[s]) }); len(found) == 0 {
 		return nil
 	}
 	// A rank that is itself waiting is more likely a victim than the cause.
 	victims := func(s *Stuck) int {
-		if slices.ContainsFunc(s.Ranks, func(rank int) bool { r := c.records[rank]; return r == nil || r.Wait == nil || r.Wait.Over }) {
+		if slices.ContainsFunc(s.Ranks, func(rank int) bool { return !c.waits(rank) }) {
 			return 0
 		}
 		return 1
@@ -129,10 +135,21 @@ func (c *Communicator) findStuck() *Stuck {
 	})
 }
 
+func (c *Communicator) waits(rank int) bool {
+	r := c.records[rank]
+	return r != nil && r.Wait != nil && !r.Wait.Over
+}
+
 // blame fills in the ranks and the cause, or reports that the wait ended well.
 func (c *Communicator) blame(s *Stuck, w *Wait) bool {
 	if w.Peer != nil {
-		s.Ranks, s.Cause = []int{*w.Peer}, PeerWaitedFor
+		// A kernel ends as a whole, so any of its peers may be the one.
+		s.Ranks, s.Cause = w.Peers, PeerWaitedFor
+		if absent := slices.DeleteFunc(slices.Clone(w.Peers), c.waits); len(absent) > 0 {
+			s.Ranks = absent
+		} else if len(w.Peers) == 0 {
+			s.Ranks = []int{*w.Peer}
+		}
 		return true
 	}
 	behind := map[Cause][]int{}
@@ -185,7 +202,9 @@ func (s *Stuck) String() string {
 	case NoRecord:
 		cause = who + " left no record"
 	case PeerWaitedFor:
-		cause = "the other end is " + who
+		if cause = "the other end is " + who; len(s.Ranks) > 1 {
+			cause = "the other ends are " + who
+		}
 	case NotFinished:
 		cause = "every rank started it, and " + who + " did not finish"
 	}

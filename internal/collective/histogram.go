@@ -18,6 +18,8 @@ type Histogram struct {
 	Sum   time.Duration `json:"sum_ns"`
 	Min   time.Duration `json:"min_ns"`
 	Max   time.Duration `json:"max_ns"`
+	// Ties counts the durations after the first that equal Max.
+	Ties uint64 `json:"max_ties,omitempty"`
 	// Buckets counts the durations by their bucket's lowest.
 	Buckets map[time.Duration]uint64 `json:"buckets,omitempty"`
 }
@@ -30,6 +32,11 @@ func bucketWidth(d time.Duration) time.Duration {
 func (h *Histogram) Add(d time.Duration) {
 	if h.Count == 0 {
 		h.Min, h.Buckets = d, map[time.Duration]uint64{}
+	}
+	if d > h.Max {
+		h.Ties = 0
+	} else if d == h.Max && h.Count > 0 {
+		h.Ties++
 	}
 	h.Count++
 	h.Sum += d

@@ -123,7 +123,9 @@ type Wait struct {
 	// and its own receives, from 0.
 	Sequence uint64 `json:"sequence"`
 	// Peer is set for a send or a receive.
-	Peer     *int          `json:"peer,omitempty"`
+	Peer *int `json:"peer,omitempty"`
+	// Peers are then the other ranks that its kernel has yet to finish with.
+	Peers    []int         `json:"peers,omitempty"`
 	Duration time.Duration `json:"duration_ns"`
 	// TimedOut says that Duration passed the watchdog's timeout.
 	TimedOut bool `json:"timed_out"`

@@ -8,6 +8,7 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/collective"
 	"github.com/wavecount/wavecount/internal/poller"
+	"github.com/wavecount/wavecount/internal/thread"
 )
 
 // batch is a span on a stream, with the calls that run within it.
@@ -45,6 +46,8 @@ func newBatch(c *comm, api Handle) *batch {
 type group struct {
 	comm  *comm
 	batch *batch
+	// afterCapture says that it follows a captured launch on the same thread.
+	afterCapture bool
 }
 
 // openSpan is a span that has not been stopped.
@@ -150,6 +153,7 @@ func (p *Plugin) prepare(communicator Handle, e *Event, spec *poller.Spec) (b *b
 	switch e.Type {
 	case KernelLaunch:
 		if e.Parent.captured() {
+			c.capturer = thread.ID()
 			return nil, key, nil
 		}
 		b = c.launch(e.Parent.apiGroup())

@@ -2,6 +2,7 @@ package ncclplugin
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"time"
 	"unique"
@@ -16,6 +17,7 @@ type call struct {
 	comm      *comm
 	operation *operation
 	handle    Handle
+	group     Handle // which the calls of one kernel share
 	flags     driver.Flags
 	sequence  uint64
 	bytes     uint64
@@ -32,6 +34,7 @@ type call struct {
 	origin           uint64    // the timer then
 	first, last      int64     // the earliest and latest timers, from the origin
 	untimed          bool      // a channel lacked a timer
+	whole            *timing   // of the channels that have ended
 }
 
 // timing is when something ran, and on which track of the trace.
@@ -51,16 +54,17 @@ func (t timing) span(name string, bytes uint64) collective.Span {
 func (c *comm) enqueue(name string, e *Event, flags driver.Flags) *call {
 	o := c.operation(cmp.Or(name, "unnamed"))
 	c.touch()
-	// Calls of a graph are announced either once, during the capture, or at
-	// each replay, under the parent that they had then.
-	if _, open := c.plugin.capturing[e.Parent.apiGroup()]; e.Parent.captured() && (open || e.Type == CeColl) {
+	if e.Parent.captured() && c.isCapture(e) {
 		o.Captured++
 		return nil
 	}
 	size := sizeOf(e.Datatype)
-	k := &call{comm: c, operation: o, handle: c.plugin.newHandle(), flags: flags, sequence: e.Sequence, bytes: e.Count * size * o.parts}
+	k := &call{comm: c, operation: o, handle: c.plugin.newHandle(), group: e.Group, flags: flags, sequence: e.Sequence, bytes: e.Count * size * o.parts}
 	if e.Type == P2p {
 		k.p2p, k.peer, k.sequence = true, e.Peer, o.Calls
+	} else if e.Parent.captured() && c.mask&KernelCh == 0 {
+		// Such a replay comes with the number of the next call that is no replay.
+		k.sequence = max(k.sequence, 1) - 1
 	}
 	o.Calls++
 	o.Bytes += k.bytes
@@ -82,6 +86,15 @@ func (c *comm) enqueue(name string, e *Event, flags driver.Flags) *call {
 	}
 	c.flight[k.handle] = k
 	return k
+}
+
+// isCapture tells a graph's capture from its replays. The calls of a graph are
+// announced either once, on the capturing thread, or at each replay, on one of
+// the runtime's, under the parent that they had then. It needs the mutex.
+func (c *comm) isCapture(e *Event) bool {
+	_, open := c.plugin.capturing[e.Parent.apiGroup()]
+	// A non-blocking communicator launches after its API group has stopped.
+	return open || e.Type == CeColl || c.plugin.groups[e.Group].afterCapture
 }
 
 // startCall chooses how a Coll or P2p event's end will be seen.
@@ -207,13 +220,51 @@ func (p *Plugin) endChannel(handle Handle, timer *uint64) {
 	}
 	delete(p.channels, handle)
 	k := ch.call
-	var whole timing
 	if k.flags&driver.Spans != 0 {
-		whole = ch.time(timer)
+		k.whole = new(ch.time(timer))
 	}
-	if k.running--; k.running == 0 && k.unbegun == 0 {
-		k.finish(whole, false)
+	c := k.comm
+	switch k.running--; {
+	case k.running > 0:
+	case k.unbegun == 0:
+		c.short = slices.DeleteFunc(c.short, func(earlier *call) bool {
+			if earlier.running == 0 && earlier.handle < k.handle && earlier.group != k.group {
+				earlier.finishChannels()
+			}
+			return earlier == k || earlier.over
+		})
+		k.finishChannels()
+	case k.p2p && !slices.Contains(c.short, k):
+		// A channel whose share of the bytes is empty is announced and never
+		// reported. The end of a later kernel shows that it will not come.
+		c.short = append(c.short, k)
 	}
+}
+
+func (k *call) finishChannels() {
+	// The calls of one kernel run side by side.
+	counted := k.flags&driver.Spans != 0 && !k.untimed
+	if counted && !k.over {
+		steps := k.operation.cover(k.origin+uint64(k.first), k.origin+uint64(k.last))
+		k.operation.Busy += time.Duration(float64(steps) * k.comm.tick)
+	}
+	var whole timing
+	if k.whole != nil {
+		whole = *k.whole
+	}
+	k.finish(whole, counted)
+}
+
+// cover adds a stretch of the GPU's timer to the operation's latest, and returns
+// how many of its steps are new.
+func (o *operation) cover(from, to uint64) uint64 {
+	if from > o.to || to < o.from {
+		o.from, o.to = from, to
+		return to - from
+	}
+	before := o.to - o.from
+	o.from, o.to = min(o.from, from), max(o.to, to)
+	return o.to - o.from - before
 }
 
 // time adds the channel's span, and returns its call's time so far.

@@ -34,8 +34,10 @@ type comm struct {
 	operations map[string]*operation
 	flight     map[Handle]*call // enqueued and unfinished
 	streams    map[streamKey]*poller.Stream
-	launches   []*batch // whose calls have not been announced
-	plans      []*batch // whose launch has not been announced
+	launches   []*batch        // whose calls have not been announced
+	plans      []*batch        // whose launch has not been announced
+	short      []*call         // whose channels have all ended, with fewer seen than announced
+	capturer   driver.ThreadID // of a captured launch that no Group has followed
 	trace      []collective.Span
 	spare      []collective.Span // the buffer that trace had before, emptied
 	dirty      bool
@@ -49,6 +51,8 @@ type comm struct {
 type operation struct {
 	collective.Operation
 	parts uint64
+	// from and to bound the latest unbroken stretch of its channels' timers.
+	from, to uint64
 }
 
 type streamKey struct {

@@ -22,6 +22,7 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/poller"
 	"github.com/wavecount/wavecount/internal/safetext"
+	"github.com/wavecount/wavecount/internal/thread"
 	"github.com/wavecount/wavecount/internal/worker"
 )
 
@@ -216,7 +217,10 @@ func (p *Plugin) startOnHost(communicator Handle, e *Event, flags driver.Flags) 
 		return 0
 	case e.Type == Group:
 		handle := p.newHandle() | WantsStop
-		p.groups[handle] = group{comm: c}
+		g := group{comm: c, afterCapture: c.capturer != 0 && c.capturer == thread.ID()}
+		if p.groups[handle] = g; g.afterCapture {
+			c.capturer = 0
+		}
 		c.record.Groups++
 		c.touch()
 		return handle

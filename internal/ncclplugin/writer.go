@@ -98,8 +98,24 @@ func (c *comm) watch(now time.Duration) bool {
 	// A long hang is rewritten less and less often.
 	if alarm || waited > wait.Duration+wait.Duration/10 {
 		wait.Duration, wait.TimedOut, c.dirty = waited, late, true
+		wait.Peers = k.peersInFlight()
 	}
 	return alarm
+}
+
+// peersInFlight returns the other ranks of the unfinished sends and receives in
+// the kernel of a send or a receive. It needs the mutex.
+func (k *call) peersInFlight() (peers []int) {
+	if !k.p2p || k.group == 0 {
+		return nil
+	}
+	for _, other := range k.comm.flight {
+		if other.group == k.group && other.p2p && other.peer != k.comm.record.Rank {
+			peers = append(peers, other.peer)
+		}
+	}
+	slices.Sort(peers)
+	return slices.Compact(peers)
 }
 
 // snapshot copies what has changed, and takes the spans.

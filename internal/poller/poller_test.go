@@ -288,7 +288,7 @@ func TestAPollTakesFewQueriesHoweverFarTheStreamHasCome(t *testing.T) {
 	for i := range marks {
 		event, err := q.Record(nil)
 		require.NoError(t, err)
-		defer event.Destroy()
+		t.Cleanup(func() { assert.NoError(t, event.Destroy()) })
 		marks[i].point = &point{event: event}
 	}
 	for want := range batch + 1 {
