@@ -63,6 +63,12 @@ func TestUnreadDispatchesTakeNoMemory(t *testing.T) {
 				r.run() // or emu's own queue would be measured
 			}
 		}
+		// Records that emu has yet to deliver do take memory. Peek only looks.
+		for pending := 1; pending > 0; runtime.Gosched() {
+			var err error
+			_, pending, err = set.Peek()
+			require.NoError(t, err)
+		}
 	})
 	r.gives(launched)(set.Stop(r.ctx))
 }
