@@ -7,6 +7,7 @@ import (
 	"debug/elf"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -17,6 +18,11 @@ import (
 	"github.com/wavecount/wavecount/internal/rocmtest"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
+
+// TestMain skips C's exit handlers, as any Go program does that is not built
+// with the race detector. A destructor in the real HIP sometimes crashes there.
+// A race still fails the test in which it happens.
+func TestMain(m *testing.M) { syscall.Exit(m.Run()) }
 
 // This loads AMD's own HIP, which needs no GPU to compile. The other tests run
 // in child processes, so it has this one to itself.
