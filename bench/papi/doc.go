@@ -1,5 +1,5 @@
 // Papi measures wavecount beside PAPI in one run, and prints both columns and
-// their ratios.
+// their ratios. For cuda it also prints a profile of the reads after a kernel.
 //
 // Usage:
 //

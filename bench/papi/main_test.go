@@ -15,13 +15,13 @@ import (
 
 func TestTableShowsMediansAndRatios(t *testing.T) {
 	got := results{}
-	require.NoError(t, got.parse("papi", strings.NewReader("read-1 3000\nread-1 1000\nread-1 90000\nread-3 4123456\n")))
+	require.NoError(t, got.parse("papi", strings.NewReader("read-1 3000\nread-1 1000\nread-1 90000\nread-3 4123456\nfloor-1 1000\nfloor-3 4123456\n")))
 	var out strings.Builder
 	require.ErrorContains(t, comparisons["perf"].print(&out, got), "nothing was measured for perf/read-1")
 
 	require.NoError(t, got.parse("perf", strings.NewReader("read-1 1000\nread-1 2000\nread-3 8246912\n")))
 	require.NoError(t, comparisons["perf"].print(&out, got))
-	assert.Contains(t, out.String(), "| Read, 1 event | 3µs | 1.5µs | 2.00 |\n| Read, 3 events | 4.12ms | 8.25ms | 0.50 |\n")
+	assert.Contains(t, out.String(), "| Read, 1 event | 3µs | 1.5µs | 2.00 | 1µs | 1.50 |\n| Read, 3 events | 4.12ms | 8.25ms | 0.50 | 4.12ms | 2.00 |\n")
 	assert.Error(t, got.parse("perf", strings.NewReader("read-1 soon\n")))
 }
 

@@ -121,40 +121,6 @@ func (w *work) bursts(prefix string, times int) {
 	}
 }
 
-// reads times a read after each kernel, and the whole cycle, which also holds
-// what a column does before a launch or after a read.
-func (w *work) reads(name string, times int, before func(), read func() uint64, after func()) {
-	for i := 1; i <= times; i++ {
-		start := time.Now()
-		before()
-		w.kernel()
-		launched := time.Now()
-		warps := read()
-		took := time.Since(launched)
-		after()
-		cycle := time.Since(start)
-		expect(warps, i)
-		report("read-"+name, took)
-		report("cycle-"+name, cycle)
-	}
-}
-
-// setReads measures from an ordinary goroutine, and then from one that is locked
-// to its thread, which the scheduler takes longer to wake.
-func (w *work) setReads(ctx context.Context, set *counters.EventSet) {
-	count := len(set.Events())
-	reads := func(name string) {
-		values := must(set.Accum(ctx))
-		w.reads(name, 90/count, func() {}, func() uint64 { return must(set.ReadInto(ctx, values))[0].Uint64() }, func() {})
-	}
-	reads(strconv.Itoa(count))
-	if count == 1 {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		reads("locked")
-	}
-}
-
 // opening times set-up, and reports the memory that it adds.
 func opening(setUp func()) {
 	before, start := resident(), time.Now()
@@ -219,15 +185,8 @@ func measureSampling(ctx context.Context) {
 	<-time.After(quiet)
 	report("cpu", (cpu()-before)*(time.Second/quiet))
 
-	// After a pause, a read also decodes the samples since the last poll. The
-	// pauses differ, so as to meet the poller at every phase.
-	for pause := 20 * time.Millisecond; pause < 40*time.Millisecond; pause += 2 * time.Millisecond {
-		<-time.After(pause)
-		w.kernel()
-		start := time.Now()
-		must(set.Read(ctx))
-		report("paused", time.Since(start))
-	}
+	// After a pause, a read also decodes the samples since the last poll.
+	w.reads("paused", pauses, reader{before: pause, read: fromZero(ctx, set)})
 	check(lib.Close())
 }
 
@@ -248,14 +207,18 @@ func measureFloor(context.Context) {
 	})
 	reads := func(count int) {
 		var warps uint64
-		w.reads(strconv.Itoa(count), 90/count, func() { check(ranges.Push()) }, func() uint64 {
-			check(ranges.Pop())
-			check(ranges.Collect(func(_ int, values []float64) error {
-				warps += uint64(values[0])
-				return nil
-			}))
-			return warps
-		}, func() { check(ranges.Restart()) })
+		w.reads(strconv.Itoa(count), 90/count, reader{
+			before: func(int) { check(ranges.Push()) },
+			read: func() uint64 {
+				check(ranges.Pop())
+				check(ranges.Collect(func(_ int, values []float64) error {
+					warps += uint64(values[0])
+					return nil
+				}))
+				return warps
+			},
+			after: func() { check(ranges.Restart()) },
+		})
 	}
 	reads(3)
 	check(ranges.Close())

@@ -44,6 +44,8 @@ type comparison struct {
 	gpu     bool
 	columns []string
 	rows    []row
+	// profiles are the series of reads whose stages are shown too.
+	profiles []series
 }
 
 func both(title, name, floor string) row {
@@ -58,8 +60,8 @@ var comparisons = map[string]comparison{
 	"perf": {
 		columns: []string{papiColumn, "perf"},
 		rows: []row{
-			{"Read, 1 event", "papi/read-1", "perf/read-1", ""},
-			{"Read, 3 events", "papi/read-3", "perf/read-3", ""},
+			{"Read, 1 event", "papi/read-1", "perf/read-1", "papi/floor-1"},
+			{"Read, 3 events", "papi/read-3", "perf/read-3", "papi/floor-3"},
 		},
 	},
 	"cuda": {
@@ -77,7 +79,7 @@ var comparisons = map[string]comparison{
 			{"Launch and Read in a loop, 1 event, locked goroutine", "papi/cycle-1", "intercept/cycle-locked", "floor/cycle-1"},
 			{"Sampling Read after a kernel", "papi/read-1", "sampling/read-1", ""},
 			{"Sampling Read after a kernel, locked goroutine", "papi/read-1", "sampling/read-locked", ""},
-			{"Sampling Read after a pause", "papi/read-1", "sampling/paused", ""},
+			{"Sampling Read after a pause", "papi/read-paused", "sampling/read-paused", ""},
 			{"Sampling, CPU time in a second", "", "sampling/cpu", ""},
 			both("Start, a kernel and Stop, repeated", "restart", ""),
 			both("Open to first Start", "open", "floor/open"),
@@ -91,12 +93,20 @@ var comparisons = map[string]comparison{
 			sampling("Launch of one block while sampling, 1 thread", "launch-1-1"),
 			sampling("Launch of one block while sampling, 4 threads", "launch-4-1"),
 		},
+		profiles: []series{
+			{"floor", "floor", "1"},
+			{"intercept", "intercept", "1"},
+			{"intercept, locked", "intercept", "locked"},
+			{"sampling", "sampling", "1"},
+			{"sampling, locked", "sampling", "locked"},
+			{"sampling, after a pause", "sampling", "paused"},
+		},
 	},
 }
 
-// print writes a Markdown table.
+// print writes Markdown.
 func (c comparison) print(out io.Writer, got results) error {
-	lines := [][]string{{"", "PAPI", "wavecount", "PAPI / wavecount", "floor", "wavecount / floor"}, slices.Repeat([]string{"---"}, 6)}
+	lines := [][]string{{"", "PAPI", "wavecount", "PAPI / wavecount", "floor", "wavecount / floor"}}
 	for _, r := range c.rows {
 		for _, key := range []string{r.papi, r.ours, r.floor} {
 			if key != "" && len(got[key]) == 0 {
@@ -111,25 +121,31 @@ func (c comparison) print(out io.Writer, got results) error {
 		}
 		lines = append(lines, []string{r.title, got.show(r.papi), got.show(r.ours), ratio(r.papi, r.ours), got.show(r.floor), ratio(r.ours, r.floor)})
 	}
-	for _, cells := range lines {
-		if !c.gpu {
-			cells = cells[:4]
-		}
-		if _, err := fmt.Fprintln(out, "|", strings.Join(cells, " | "), "|"); err != nil {
-			return err
-		}
+	text := markdown(lines)
+	if c.profiles != nil {
+		text += "\n" + markdown(got.profile(c.profiles))
 	}
-	return nil
+	_, err := io.WriteString(out, text)
+	return err
+}
+
+// markdown makes a table whose heading is the first line.
+func markdown(lines [][]string) string {
+	var text strings.Builder
+	for _, cells := range slices.Insert(lines, 1, slices.Repeat([]string{"---"}, len(lines[0]))) {
+		fmt.Fprintln(&text, "|", strings.Join(cells, " | "), "|")
+	}
+	return text.String()
 }
 
 func (r results) show(key string) string {
-	if key == "" {
+	if len(r[key]) == 0 {
 		return ""
 	}
 	switch value := r.median(key); {
 	case strings.HasSuffix(key, "/memory"):
 		return fmt.Sprintf("%.0f MB", value/1e6)
-	case strings.HasSuffix(key, "/allocations"):
+	case strings.HasSuffix(key, "/allocations"), strings.Contains(key, "/"+string(evaluated)):
 		return fmt.Sprint(value)
 	default:
 		d, unit := time.Duration(value), time.Duration(1)

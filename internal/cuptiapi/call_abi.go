@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"runtime"
 	"structs"
+	"time"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -28,6 +29,9 @@ func (h *header) head() *header { return h }
 
 //go:uintptrescapes
 func (l *Library) call(name string, args ...uintptr) error {
+	if j := observed.Load(); j != nil {
+		defer j.add(name, time.Now())
+	}
 	result, _, _ := purego.SyscallN(l.symbols[name], args...)
 	code := int(int32(result))
 	if code == 0 {

@@ -1,5 +1,5 @@
 // PAPI's column. It prints one "name value" line for each measurement, in
-// nanoseconds or bytes, under the names that measure.go uses.
+// nanoseconds or bytes, under the names that the Go columns use.
 #include <papi.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -31,6 +31,30 @@ static void end_set(int set) {
 
 #ifndef CUDA
 
+#include <linux/perf_event.h>
+#include <sys/syscall.h>
+
+// floor_reads times the bare system call, for the same events.
+static void floor_reads(int count) {
+  const int events[] = {PERF_COUNT_SW_TASK_CLOCK, PERF_COUNT_SW_PAGE_FAULTS, PERF_COUNT_SW_CONTEXT_SWITCHES};
+  int fds[3];
+  uint64_t words[4];
+  for (int i = 0; i < count; i++) {
+    struct perf_event_attr attr = {
+        .type = PERF_TYPE_SOFTWARE, .size = sizeof attr, .config = events[i], .exclude_kernel = 1,
+        .read_format = count > 1 ? PERF_FORMAT_GROUP : 0};
+    fds[i] = syscall(SYS_perf_event_open, &attr, 0, -1, i ? fds[0] : -1, 0);
+    if (fds[i] < 0) perror("perf_event_open"), exit(1);
+  }
+  for (int batch = 0; batch < 50; batch++) {
+    double start = now();
+    for (int i = 0; i < 1000; i++)
+      if (read(fds[0], words, sizeof words) <= 0) perror("read"), exit(1);
+    printf("floor-%d %f\n", count, (now() - start) / 1000);
+  }
+  while (count--) close(fds[count]);
+}
+
 int main(void) {
   const char *events[] = {"perf::TASK-CLOCK", "perf::PAGE-FAULTS", "perf::CONTEXT-SWITCHES"};
   CHECK(PAPI_library_init(PAPI_VER_CURRENT));
@@ -44,6 +68,7 @@ int main(void) {
     }
     CHECK(PAPI_stop(set, values));
     end_set(set);
+    floor_reads(count);
   }
 }
 
@@ -81,6 +106,19 @@ static void reads(int set, int count) {
   }
 }
 
+// The pauses are those of reads.go.
+static void paused_reads(int set) {
+  long long before = values[0] / 32768;
+  for (int i = 0; i < 40; i++) {
+    usleep(20000 + 500 * i);
+    work_kernel();
+    double launched = now();
+    CHECK(PAPI_read(set, values));
+    printf("read-paused %f\n", now() - launched);
+    expect(before + i + 1);
+  }
+}
+
 int main(void) {
   const char *events[] = {"cuda:::sm__warps_launched:stat=sum", "cuda:::smsp__inst_executed:stat=sum", "cuda:::dram__bytes_read:stat=sum"};
   work_init();
@@ -97,6 +135,7 @@ int main(void) {
   set = new_set(events, 1);
   CHECK(PAPI_start(set));
   reads(set, 1);
+  paused_reads(set);
   for (int i = 0; i < 11; i++)
     for (int threads = 1; threads <= 4; threads += 3)
       for (int blocks = 1; blocks <= 4096; blocks += 4095) printf("launch-%d-%d %f\n", threads, blocks, work_burst(threads, blocks) / 1000.0);
