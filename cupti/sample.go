@@ -121,26 +121,39 @@ func (s *sampleStream) Poll(ctx context.Context, dst []uint64) (driver.Timestamp
 	if err := s.decode(); err != nil {
 		return 0, err
 	}
-	// The sampler carries on after a fault, but the totals no longer mean what
-	// the program launched. Only a reader needs to know, so the program's
-	// context is otherwise left alone.
+	var err error
 	if awaited {
-		if err := s.device.cuda.Fault(s.device.info.Index); err != nil {
-			return 0, err
-		}
+		// The sampler carries on after a fault, but the totals no longer mean what
+		// the program launched. Only a reader needs to know, so the program's
+		// context is otherwise left alone.
+		err = s.device.cuda.Fault(s.device.info.Index)
+	} else {
+		// Clearing the image takes as long as several reads, so spare them that.
+		err = s.makeRoom(samplesPerPoll)
+	}
+	if err != nil {
+		return 0, err
 	}
 	copy(dst, s.totals)
 	return driver.Timestamp(s.clock.stamp), nil
 }
 
+// makeRoom sees to it that the image can take the samples that are waiting, and
+// so many more.
+func (s *sampleStream) makeRoom(more int) error {
+	need := int((hostNow()-s.decoded)/s.device.interval) + more + spareSamples
+	if room := s.sampler.Room(); need <= room && room <= usualSamples {
+		return nil
+	}
+	if need > usualSamples {
+		need += need / 4 // clearing a large image takes time too
+	}
+	return s.sampler.Clear(min(max(need, usualSamples), mostSamples))
+}
+
 func (s *sampleStream) decode() error {
-	if need := int((hostNow()-s.decoded)/s.device.interval) + spareSamples; need > s.sampler.Room() || s.sampler.Room() > usualSamples {
-		if need > usualSamples {
-			need += need / 4 // clearing a large image takes time too
-		}
-		if err := s.sampler.Clear(min(max(need, usualSamples), mostSamples)); err != nil {
-			return err
-		}
+	if err := s.makeRoom(0); err != nil {
+		return err
 	}
 	previous := s.lastEnd
 	var length uint64

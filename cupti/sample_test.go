@@ -12,7 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/cupti"
+	"github.com/wavecount/wavecount/internal/cuptiapi"
 )
 
 const intervalVariable = "WAVECOUNT_CUDA_SAMPLE_INTERVAL"
@@ -50,5 +52,45 @@ func TestSamplingOutlastsAStoppedProcess(t *testing.T) {
 		require.NoError(t, pause.Run())
 		r.run(stream, 1)
 		r.expect(set.Stop, 2)
+	})
+}
+
+// Clearing the image takes as long as several reads, so it is left to the polls
+// that no reader waits for.
+func TestBackgroundPollsClearTheImage(t *testing.T) {
+	onBoth(t, func(t *testing.T) {
+		ctx := t.Context()
+		conn, err := cupti.New().Open(ctx, driver.Config{Mode: driver.Sampling})
+		require.NoError(t, err)
+		devices, err := conn.Devices(ctx)
+		require.NoError(t, err)
+		stream, err := devices[0].(driver.Sampler).Sample(ctx, []driver.Counter{"sm__warps_launched.sum"})
+		require.NoError(t, err)
+
+		// endsWithClear polls until an image is cleared after a decode, or so many
+		// samples have come.
+		endsWithClear := func(samples int, before func()) bool {
+			for samples > 0 {
+				before()
+				calls := cuptiapi.Observe(func() { _, err = stream.Poll(ctx, make([]uint64, 1)) })
+				require.NoError(t, err)
+				if calls[len(calls)-1].Name == "cuptiPmSamplingCounterDataImageInitialize" {
+					return true
+				}
+				for _, call := range calls {
+					if call.Name == "cuptiPmSamplingCounterDataGetSampleInfo" {
+						samples--
+					}
+				}
+			}
+			return false
+		}
+		assert.True(t, endsWithClear(20_000, func() {}), "a background poll makes room for the next")
+		assert.False(t, endsWithClear(1500, func() {
+			_, err := stream.Now()
+			require.NoError(t, err)
+		}), "a reader does not wait for room that it has no use for")
+		require.NoError(t, stream.Close(ctx))
+		require.NoError(t, conn.Close(ctx))
 	})
 }
