@@ -14,7 +14,7 @@ import (
 )
 
 // New returns the driver for perf_event_open. It has one device, the CPU.
-func New() driver.Driver { return backend{linux{}} }
+func New() driver.Driver { return backend{&linux{}} }
 
 // backend is its own Conn, since only a Probe holds anything.
 type backend struct{ source source }

@@ -219,7 +219,7 @@ func TestThreadsMadeWhileAttachingAreCounted(t *testing.T) {
 	var wg sync.WaitGroup
 	attached := make(chan struct{})
 	made := 0
-	d.source = interrupted{during: sync.OnceFunc(func() {
+	d.source = &interrupted{during: sync.OnceFunc(func() {
 		known, err := listThreads()
 		require.NoError(t, err)
 		for range len(known) + 1 { // more than the runtime can have idle
@@ -308,6 +308,12 @@ func TestReadDoesNotAllocate(t *testing.T) {
 	}
 }
 
+func TestReadReturnsTheKernelsError(t *testing.T) {
+	n, err := new(linux).read(-1, make([]uint64, 1))
+	require.ErrorIs(t, err, unix.EBADF)
+	assert.Zero(t, n)
+}
+
 // BenchmarkRead compares a probe's Read with the bare system call under it.
 func BenchmarkRead(b *testing.B) {
 	counters := []driver.Counter{"task-clock", "page-faults", "minor-faults"}
@@ -331,7 +337,7 @@ func BenchmarkRead(b *testing.B) {
 	}
 	for _, n := range []int{1, 3} {
 		run("syscall", n, false, func(p *probe, _ []uint64) error {
-			_, err := linux{}.read(p.readings[0].fd, p.words)
+			_, err := new(linux).read(p.readings[0].fd, p.words)
 			return err
 		})
 		run("thread", n, false, (*probe).Read)

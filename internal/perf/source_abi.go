@@ -3,7 +3,6 @@
 package perf
 
 import (
-	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,24 +22,27 @@ type source interface {
 	close(fd int) error
 }
 
+// linux has pointer methods, because a call through an interface reaches a value
+// method by way of one more frame, and each return after a system call is dear.
 type linux struct{}
 
-func (linux) open(attr *unix.PerfEventAttr, thread, leader int) (int, error) {
+func (*linux) open(attr *unix.PerfEventAttr, thread, leader int) (int, error) {
 	const anyCPU = -1
 	return unix.PerfEventOpen(attr, thread, anyCPU, leader, unix.PERF_FLAG_FD_CLOEXEC)
 }
 
-func (linux) enable(leader int) error {
+func (*linux) enable(leader int) error {
 	return unix.IoctlSetInt(leader, unix.PERF_EVENT_IOC_ENABLE, unix.PERF_IOC_FLAG_GROUP)
 }
 
-// read bypasses the scheduler, since reading a counter does not block.
-func (linux) read(fd int, words []uint64) (int, error) {
-	n, _, errno := syscall.RawSyscall6(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(&words[0])), uintptr(8*len(words)), 0, 0, 0)
-	if errno != 0 {
-		return 0, errno
+// read bypasses the scheduler, since reading a counter does not block. Of the raw
+// calls it takes the one with the fewest frames, which returns an error negated.
+func (*linux) read(fd int, words []uint64) (int, error) {
+	n, _ := unix.RawSyscallNoError(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(&words[0])), uintptr(8*len(words)))
+	if int(n) < 0 {
+		return 0, unix.Errno(-n)
 	}
 	return int(n / 8), nil
 }
 
-func (linux) close(fd int) error { return unix.Close(fd) }
+func (*linux) close(fd int) error { return unix.Close(fd) }
