@@ -85,15 +85,6 @@ func Init() (*API, error) {
 	return nil, failure
 }
 
-// Library returns libcuda, initialized, for a caller that binds its own symbols.
-func Library() (*dl.Library, error) {
-	api, err := Init()
-	if err != nil {
-		return nil, err
-	}
-	return api.lib, nil
-}
-
 // Path is the name by which libcuda was loaded.
 func (a *API) Path() string { return a.lib.Path }
 

@@ -44,9 +44,6 @@ type Runtime struct {
 	tick func() (nanoseconds float64, err error)
 }
 
-// Name is "cuda" or "hip".
-func (r *Runtime) Name() string { return r.name }
-
 // TimerTick returns the nanoseconds in one step of the timer that kernels read
 // on the calling thread's device.
 func (r *Runtime) TimerTick() (float64, error) { return r.tick() }

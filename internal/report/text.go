@@ -111,45 +111,28 @@ type printer struct {
 	top int
 }
 
-func (r *Report) print(w io.Writer, o Options, chapters func(*printer) error) error {
+// WriteText writes everything but the notes.
+func (r *Report) WriteText(w io.Writer, o Options) error {
 	key, err := r.SortKey(o.Sort)
 	if err != nil {
 		return err
 	}
 	p := &printer{Report: r, key: key, top: o.Top}
-	if err := chapters(p); err != nil {
-		return err
+	if r.Processes > 0 {
+		p.totals()
+		p.kernels()
+		p.regions()
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.Sections)) {
+		if p.Len() > 0 {
+			p.WriteString("\n")
+		}
+		if err := r.Sections[name].WriteText(p, o.Top); err != nil {
+			return err
+		}
 	}
 	_, err = io.WriteString(w, p.String())
 	return err
-}
-
-// WriteText writes everything but the notes.
-func (r *Report) WriteText(w io.Writer, o Options) error {
-	return r.print(w, o, func(p *printer) error {
-		if r.Processes > 0 {
-			p.totals()
-			p.kernels()
-			p.regions()
-		}
-		for _, name := range slices.Sorted(maps.Keys(r.Sections)) {
-			if p.Len() > 0 {
-				p.WriteString("\n")
-			}
-			if err := r.Sections[name].WriteText(p, o.Top); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-// WriteKernels writes the kernels alone, after a blank line, if there are any.
-func (r *Report) WriteKernels(w io.Writer, o Options) error {
-	return r.print(w, o, func(p *printer) error {
-		p.kernels()
-		return nil
-	})
 }
 
 func (p *printer) totals() {

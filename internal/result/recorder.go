@@ -275,9 +275,6 @@ func (r *Recorder) startSeries(interval time.Duration) (end func() error) {
 // Regions returns the regions that go into the files. Stop closes them.
 func (r *Recorder) Regions() *counters.Regions { return r.regions }
 
-// Dir returns the folder of this process's files.
-func (r *Recorder) Dir() string { return r.dir }
-
 // AddSlice adds a slice to the trace. After Stop it does nothing.
 func (r *Recorder) AddSlice(s Slice) { r.record(func() { r.trace.slice(s) }) }
 
