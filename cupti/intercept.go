@@ -10,12 +10,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-multierror"
-
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/cuptiapi"
 	"github.com/wavecount/wavecount/internal/cuptihook"
 	"github.com/wavecount/wavecount/internal/cuptimetric"
+	"github.com/wavecount/wavecount/internal/multi"
 )
 
 type interceptor struct{ *device }
@@ -243,5 +242,5 @@ func (s *session) Close(ctx context.Context) error {
 	}
 	s.plan, s.over = nil, true
 	s.unlock()
-	return multierror.Append(nil, err, s.detach()).ErrorOrNil()
+	return multi.Join(err, s.detach())
 }

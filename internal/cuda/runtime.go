@@ -8,10 +8,9 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/hashicorp/go-multierror"
-
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/multi"
 )
 
 // KernelsPTX is the source of the known-answer kernels.
@@ -174,23 +173,15 @@ func (r *Runtime) Tally() (uint64, error) {
 
 // Close implements launch.Runtime. A fault, which every call on the context
 // repeats, is not a failure to close.
-func (r *Runtime) Close() error {
-	var errs *multierror.Error
-	note := func(err error) {
-		if !errors.Is(err, driver.ErrDeviceFault) {
-			errs = multierror.Append(errs, err)
-		}
-	}
+func (r *Runtime) Close() (err error) {
 	r.closed.Do(func() {
-		note(r.free("cuStreamDestroy_v2", r.copies))
-		note(r.free("cuMemFree_v2", r.memory))
-		note(r.free("cuModuleUnload", r.module))
+		err = multi.Join(r.free("cuStreamDestroy_v2", r.copies), r.free("cuMemFree_v2", r.memory), r.free("cuModuleUnload", r.module))
 		if r.params != nil {
 			r.params.Free()
 		}
-		note(r.release())
+		err = multi.Join(err, unlessFault(r.release()))
 	})
-	return errs.ErrorOrNil()
+	return err
 }
 
 // free gives a handle back, unless it is 0.
@@ -198,7 +189,10 @@ func (r *Runtime) free(call string, handle uintptr) error {
 	if handle == 0 {
 		return nil
 	}
-	err := r.do(func() error { return r.api.Call(call, handle) })
+	return unlessFault(r.do(func() error { return r.api.Call(call, handle) }))
+}
+
+func unlessFault(err error) error {
 	if errors.Is(err, driver.ErrDeviceFault) {
 		return nil
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/multi"
 )
 
 // New returns the driver for perf_event_open. It has one device, the CPU.
@@ -142,7 +143,7 @@ func (d *device) Probe(counters []driver.Counter, thread driver.ThreadID) (drive
 		err = p.attachThread(l, int(thread))
 	}
 	if err != nil {
-		return nil, p.abandon(err)
+		return nil, multi.Join(err, p.Close())
 	}
 	return p, nil
 }

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/hashicorp/go-multierror"
 	"golang.org/x/sys/unix"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/multi"
 )
 
 const (
@@ -162,20 +162,12 @@ func (p *probe) Close() error {
 }
 
 func (p *probe) detach() error {
-	var errs *multierror.Error
+	var errs []error
 	for _, fd := range p.fds {
 		if err := p.source.close(fd); err != nil {
-			errs = multierror.Append(errs, fmt.Errorf("closing a CPU counter: %w", err))
+			errs = append(errs, fmt.Errorf("closing a CPU counter: %w", err))
 		}
 	}
 	p.fds, p.readings = nil, nil
-	return errs.ErrorOrNil()
-}
-
-// abandon closes a probe that could not be made because of cause.
-func (p *probe) abandon(cause error) error {
-	if err := p.Close(); err != nil {
-		return multierror.Append(cause, err)
-	}
-	return cause
+	return multi.Join(errs...)
 }
