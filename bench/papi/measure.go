@@ -100,11 +100,9 @@ type work struct {
 }
 
 func loadWork() *work {
-	var w work
-	var initFunc uintptr
-	lib := must(dl.Open(dl.Local, workLibrary))
-	check(lib.Bind(map[string]*uintptr{"work_init": &initFunc, "work_kernel": &w.kernelFunc, "work_burst": &w.burstFunc}))
-	w.context, _, _ = purego.SyscallN(initFunc)
+	symbols := must(must(dl.Open(dl.Local, workLibrary)).Bind("work_init", "work_kernel", "work_burst"))
+	w := work{kernelFunc: symbols["work_kernel"], burstFunc: symbols["work_burst"]}
+	w.context, _, _ = purego.SyscallN(symbols["work_init"])
 	return &w
 }
 

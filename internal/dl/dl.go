@@ -7,7 +7,6 @@ package dl
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"runtime"
 	"slices"
 	"strings"
@@ -75,16 +74,17 @@ func (l *Library) Symbol(name string) uintptr {
 	return addr
 }
 
-// Bind stores the address of each symbol. The error names all that are missing.
-func (l *Library) Bind(symbols map[string]*uintptr) error {
+// Bind returns the address of each symbol. The error names all that are missing.
+func (l *Library) Bind(names ...string) (map[string]uintptr, error) {
+	symbols := make(map[string]uintptr, len(names))
 	var missing []string
-	for _, name := range slices.Sorted(maps.Keys(symbols)) {
-		if *symbols[name] = l.Symbol(name); *symbols[name] == 0 {
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		if symbols[name] = l.Symbol(name); symbols[name] == 0 {
 			missing = append(missing, name)
 		}
 	}
 	if missing != nil {
-		return fmt.Errorf("%s lacks %s", l.Path, strings.Join(missing, ", "))
+		return nil, fmt.Errorf("%s lacks %s", l.Path, strings.Join(missing, ", "))
 	}
-	return nil
+	return symbols, nil
 }

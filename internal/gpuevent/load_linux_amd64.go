@@ -103,18 +103,15 @@ func HIP() (*Runtime, error) {
 		destroy: "hipEventDestroy", capturing: "hipStreamIsCapturing",
 		exchangeMode: "hipThreadExchangeStreamCaptureMode", current: "hipGetDevice",
 	}
-	symbols := map[string]*uintptr{}
-	for _, name := range []string{
+	symbols, err := lib.Bind(
 		r.create, r.record, r.elapsed, r.destroy, r.capturing, r.exchangeMode, r.current,
 		"hipSetDevice", "hipGetDeviceCount", "hipDeviceGetAttribute",
-	} {
-		symbols[name] = new(uintptr)
-	}
-	if err := lib.Bind(symbols); err != nil {
+	)
+	if err != nil {
 		return nil, &driver.Error{Kind: driver.ErrUnsupported, Cause: err, Remedy: "use ROCm 6.4 or later"}
 	}
 	r.call = func(name string, args ...uintptr) error {
-		result, _, _ := purego.SyscallN(*symbols[name], args...)
+		result, _, _ := purego.SyscallN(symbols[name], args...)
 		return hipError(name, hip.Code(result))
 	}
 	r.enter = func(device Context) error { return r.call("hipSetDevice", uintptr(device)) }

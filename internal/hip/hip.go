@@ -105,16 +105,9 @@ func Load(beside string) (*API, error) {
 const installRemedy = "install hip-runtime-amd from ROCm 6.4 or 7, or set ROCM_PATH to the ROCm folder"
 
 func bind(lib *dl.Library, names []string) (map[string]uintptr, error) {
-	slots := make(map[string]*uintptr, len(names))
-	for _, name := range names {
-		slots[name] = new(uintptr)
-	}
-	if err := lib.Bind(slots); err != nil {
+	fn, err := lib.Bind(names...)
+	if err != nil {
 		return nil, &driver.Error{Kind: driver.ErrUnsupported, Cause: err, Remedy: installRemedy}
-	}
-	fn := make(map[string]uintptr, len(names))
-	for name, slot := range slots {
-		fn[name] = *slot
 	}
 	return fn, nil
 }

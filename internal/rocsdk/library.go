@@ -118,15 +118,16 @@ func bind(lib *dl.Library) (*library, error) {
 }
 
 func (l *library) need(lib *dl.Library, names ...string) error {
-	slots := make(map[string]*uintptr, len(names))
-	for _, name := range names {
-		slots[prefix+name] = new(uintptr)
+	full := make([]string, len(names))
+	for i, name := range names {
+		full[i] = prefix + name
 	}
-	if err := lib.Bind(slots); err != nil {
+	symbols, err := lib.Bind(full...)
+	if err != nil {
 		return &driver.Error{Kind: driver.ErrUnsupported, Cause: err, Remedy: installRemedy}
 	}
 	for _, name := range names {
-		l.fn[name] = *slots[prefix+name]
+		l.fn[name] = symbols[prefix+name]
 	}
 	return nil
 }
