@@ -5,12 +5,9 @@ package cupti_test
 import (
 	"context"
 	"os"
-	"os/exec"
-	"regexp"
-	"strings"
+	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -62,42 +59,13 @@ func standIn(t *testing.T) string {
 	return standInPath
 }
 
-// selfArgs returns the command line that runs this test alone.
-func selfArgs(t *testing.T) []string {
-	t.Helper()
-	self, err := os.Executable()
-	require.NoError(t, err)
-	parts := strings.Split(t.Name(), "/")
-	for i, part := range parts {
-		parts[i] = "^" + regexp.QuoteMeta(part) + "$"
-	}
-	args := []string{self, "-test.v", "-test.run=" + strings.Join(parts, "/")}
-	if deadline, ok := t.Deadline(); ok {
-		args = append(args, "-test.timeout="+(time.Until(deadline)*9/10).String())
-	}
-	if testing.Short() {
-		args = append(args, "-test.short")
-	}
-	return args
-}
-
 func inChild(t *testing.T, body func(*testing.T), env ...string) {
 	t.Helper()
 	if isChild() {
 		body(t)
 		return
 	}
-	args := selfArgs(t)
-	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-	// The race detector would otherwise idle for a second as each child exits.
-	cmd.Env = append(append(os.Environ(), childVariable+"=1", "GORACE=atexit_sleep_ms=0"), env...)
-	out, err := cmd.CombinedOutput()
-	t.Logf("%s", out)
-	require.NoError(t, err)
-	if strings.Contains(string(out), "--- SKIP: "+t.Name()+" ") {
-		t.SkipNow()
-	}
-	require.Contains(t, string(out), "--- PASS: "+t.Name()+" ")
+	testenv.Rerun(t, slices.Concat(os.Environ(), []string{childVariable + "=1"}, env))
 }
 
 func onStandIn(t *testing.T, body func(*testing.T)) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/testenv"
 )
 
 // underNsightVariable tells a test that it is only the workload of Nsight Compute.
@@ -50,7 +51,7 @@ func nsight(t *testing.T, metrics []string) map[string]map[string]float64 {
 	cmd := exec.CommandContext(t.Context(), ncu, append([]string{
 		"--csv", "--print-units=base", "--print-fp", "--clock-control=none", "--cache-control=none",
 		"--log-file=" + report, "--metrics=" + strings.Join(metrics, ","),
-	}, selfArgs(t)...)...)
+	}, testenv.SelfArgs(t)...)...)
 	cmd.Env = append(os.Environ(), underNsightVariable+"=1")
 	out, err := cmd.CombinedOutput()
 	text, _ := os.ReadFile(report)

@@ -24,15 +24,15 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/internal/testenv"
 )
 
 // ABI is the ROCm release whose layouts and symbols a stand-in has.
@@ -116,27 +116,6 @@ func Child(t *testing.T, m Machine) bool {
 	if os.Getenv(childVariable) == t.Name() {
 		return true
 	}
-	var pattern []string
-	for part := range strings.SplitSeq(t.Name(), "/") {
-		pattern = append(pattern, "^"+regexp.QuoteMeta(part)+"$")
-	}
-	args := []string{"-test.v", "-test.run=" + strings.Join(pattern, "/"), fmt.Sprint("-test.short=", testing.Short())}
-	if deadline, ok := t.Deadline(); ok {
-		// The child times out first, so that its stacks are the ones shown.
-		args = append(args, fmt.Sprint("-test.timeout=", time.Until(deadline)*9/10))
-	}
-	self, err := os.Executable()
-	require.NoError(t, err)
-	cmd := exec.CommandContext(t.Context(), self, args...)
-	cmd.Env = append(m.Environ(t), childVariable+"="+t.Name(), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
-	out, err := cmd.CombinedOutput()
-	switch {
-	case err == nil && strings.Contains(string(out), "--- SKIP: "+t.Name()+" "):
-		t.Skipf("%s", out)
-	case err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()+" "):
-		t.Fatalf("on the stand-in: %v\n%s", err, out)
-	case testing.Verbose():
-		t.Logf("on the stand-in:\n%s", out)
-	}
+	testenv.Rerun(t, append(m.Environ(t), childVariable+"="+t.Name()))
 	return false
 }
