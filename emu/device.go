@@ -57,7 +57,7 @@ type Device struct {
 	// Counted kernels run in the order of these numbers, one at a time.
 	issued, retired uint64
 
-	claimed      bool
+	owner        *conn // holds the counters, or is nil
 	interception *interception
 	records      records
 }
@@ -107,10 +107,7 @@ func (d *Device) Synchronize(ctx context.Context) error {
 	for s := range d.busy {
 		marks = append(marks, s.mark())
 	}
-	fault := d.fault
-	if fault == nil {
-		fault = d.main.err
-	}
+	fault := d.main.failure()
 	d.mu.Unlock()
 
 	for _, mark := range marks {

@@ -3,7 +3,6 @@ package emu
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
@@ -21,15 +20,10 @@ func (d *Device) Open(context.Context, driver.Config) (driver.Conn, error) {
 	if d.machine.err != nil {
 		return nil, d.machine.err
 	}
-	return &conn{machine: d.machine, claims: map[*Device]struct{}{}}, nil
+	return &conn{machine: d.machine}, nil
 }
 
-type conn struct {
-	machine *machine
-
-	mu     sync.Mutex // covers claims, and is taken before a device's
-	claims map[*Device]struct{}
-}
+type conn struct{ machine *machine }
 
 func (c *conn) Devices(context.Context) ([]driver.Device, error) {
 	devices := make([]driver.Device, len(c.machine.devices))
@@ -66,32 +60,26 @@ func (c counting) Info() driver.DeviceInfo {
 
 // claim takes the device's counters, with an interception or for sampling.
 func (c counting) claim(in *interception) error {
-	c.conn.mu.Lock()
-	defer c.conn.mu.Unlock()
 	d := c.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch {
 	case d.fault != nil:
 		return d.fault
-	case d.claimed:
+	case d.owner != nil:
 		return &driver.Error{Kind: driver.ErrBusy, Detail: "another library is counting on the device", Remedy: "stop its sets"}
 	}
-	d.claimed, d.interception, c.conn.claims[d] = true, in, struct{}{}
+	d.owner, d.interception = c.conn, in
 	return nil
 }
 
 func (c counting) release() {
-	c.conn.mu.Lock()
-	defer c.conn.mu.Unlock()
 	d := c.device
-	if _, ours := c.conn.claims[d]; !ours {
-		return
-	}
-	delete(c.conn.claims, d)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.claimed, d.interception, d.records.unflushed = false, nil, nil
+	if d.owner == c.conn {
+		d.owner, d.interception, d.records.unflushed = nil, nil, nil
+	}
 }
 
 func (c counting) Intercept(_ context.Context, sink driver.Sink) (driver.Interception, error) {
