@@ -140,9 +140,9 @@ func align(old, now *Results, o Options) (before, after table) {
 		}
 		return t
 	}
-	best := -1
+	best, candidates := -1, []table{tabulate(now, now.commonProcs()), tabulate(now, "")}
 	for _, a := range []table{tabulate(old, old.commonProcs()), tabulate(old, "")} {
-		for _, b := range []table{tabulate(now, now.commonProcs()), tabulate(now, "")} {
+		for _, b := range candidates {
 			if n := len(a.counterparts(b)); n > best {
 				before, after, best = a, b, n
 			}

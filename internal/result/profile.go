@@ -45,12 +45,14 @@ type siteSums struct {
 }
 
 // Add counts a launch.
-func (p *Profile) Add(k counters.Kernel) {
+func (p *Profile) Add(k counters.Kernel) { p.add(&k, KernelName(&k)) }
+
+func (p *Profile) add(k *counters.Kernel, name string) {
 	p.stack = p.stack[:0]
 	for _, pc := range k.Stack {
 		p.stack = binary.LittleEndian.AppendUint64(p.stack, uint64(pc))
 	}
-	key := site{string(p.stack), KernelName(&k), k.Region, k.Backend, k.Device, k.Thread}
+	key := site{string(p.stack), name, k.Region, k.Backend, k.Device, k.Thread}
 	s := p.index[key]
 	if s == nil {
 		if p.index == nil {

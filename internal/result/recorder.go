@@ -209,12 +209,12 @@ func (r *Recorder) record(f func()) {
 }
 
 func (r *Recorder) addKernel(k *counters.Kernel) {
-	values := k.Sums.Values()
-	r.rows.add(k, values, r.columns)
-	r.trace.kernel(k, values, r.columns)
-	r.profile.Add(*k)
+	name, values := KernelName(k), k.Sums.Values()
+	r.rows.add(k, name, values, r.columns)
+	r.trace.kernel(k, name, values, r.columns)
+	r.profile.add(k, name)
 
-	key := kernelKey{KernelName(k), k.Backend, k.Device}
+	key := kernelKey{name, k.Backend, k.Device}
 	total := r.kernels[key]
 	if total == nil {
 		total = &kernelSums{Kernel: Kernel{Name: key.name, Graph: k.Graph}, order: len(r.kernels)}

@@ -62,11 +62,11 @@ func unixNano(t time.Time) uint64 {
 	return uint64(t.UnixNano())
 }
 
-func (r *rowWriter) add(k *counters.Kernel, values []counters.Value, c columns) {
+func (r *rowWriter) add(k *counters.Kernel, name string, values []counters.Value, c columns) {
 	b := appendNumbers(r.line[:0], k.Correlation, k.Dispatch)
 	b = appendCell(b, "Agent "+strconv.Itoa(k.Device))
 	b = appendNumbers(b, k.Stream, r.pid, uint64(k.Thread), k.Grid[0]*k.Grid[1]*k.Grid[2], k.KernelID)
-	b = appendCell(b, KernelName(k))
+	b = appendCell(b, name)
 	b = appendNumbers(b, uint64(k.Workgroup[0])*uint64(k.Workgroup[1])*uint64(k.Workgroup[2]),
 		uint64(k.SharedBytes), uint64(k.ScratchBytes), uint64(k.VGPRs), uint64(k.AccumVGPRs), uint64(k.SGPRs))
 	shared := len(b)

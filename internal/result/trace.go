@@ -122,7 +122,7 @@ func (t *trace) emit(category, name string, pid, tid int, start, end time.Time) 
 
 func deviceName(backend string, index int) string { return backend + " device " + strconv.Itoa(index) }
 
-func (t *trace) kernel(k *counters.Kernel, values []counters.Value, c columns) {
+func (t *trace) kernel(k *counters.Kernel, name string, values []counters.Value, c columns) {
 	if k.Start.IsZero() || k.End.IsZero() {
 		return
 	}
@@ -140,7 +140,7 @@ func (t *trace) kernel(k *counters.Kernel, values []counters.Value, c columns) {
 	if k.HostTimed {
 		t.text("timed_by", "host")
 	}
-	t.emit("kernel", KernelName(k), pid, tid, k.Start, k.End)
+	t.emit("kernel", name, pid, tid, k.Start, k.End)
 }
 
 func (t *trace) region(call counters.RegionCall) {

@@ -57,9 +57,9 @@ func NewPlan(ctx context.Context, lib *counters.Library, request *passes.Request
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Library: lib}
+	plan, everyGPU := &Plan{Library: lib}, !request.Pinned()
 	for _, p := range split {
-		pass := Pass{Pass: p, EveryGPU: !request.Pinned()}
+		pass := Pass{Pass: p, EveryGPU: everyGPU}
 		for _, name := range p.Events {
 			event, err := lib.Lookup(name)
 			if err == nil {
