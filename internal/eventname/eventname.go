@@ -121,6 +121,10 @@ func checkToken(text, what, token string) error {
 	return nil
 }
 
+// NamesDevice reports whether a name was written with a device, which a parsed
+// one does not show.
+func NamesDevice(text string) bool { return strings.Contains(strings.ToLower(text), ":device=") }
+
 func invalid(detail string) error {
 	return &driver.Error{Kind: driver.ErrInvalidName, Detail: detail, Remedy: "write [component:::]NAME[:key=value]..."}
 }

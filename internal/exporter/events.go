@@ -140,7 +140,7 @@ func parseRequests(texts []string) ([]request, error) {
 		if err != nil {
 			return nil, err
 		}
-		requests = append(requests, request{name, text, strings.Contains(strings.ToLower(text), ":device=")})
+		requests = append(requests, request{name, text, eventname.NamesDevice(text)})
 	}
 	return requests, nil
 }

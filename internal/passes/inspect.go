@@ -2,8 +2,8 @@ package passes
 
 import (
 	"slices"
-	"strings"
 
+	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/pmcfile"
 )
 
@@ -21,5 +21,5 @@ func (r *Request) Pinned() bool {
 			events = append(events, group.Events...)
 		}
 	}
-	return slices.ContainsFunc(events, func(event string) bool { return strings.Contains(strings.ToLower(event), ":device=") })
+	return slices.ContainsFunc(events, eventname.NamesDevice)
 }
