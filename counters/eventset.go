@@ -43,8 +43,8 @@ const (
 	ProcessScope Scope = iota
 	// ThreadScope counts only the goroutine that calls Start, which is locked
 	// to its OS thread until it calls Stop or Close. Any goroutine may read or
-	// stop the set, but only that one can undo the lock. GPU events need
-	// intercept mode.
+	// stop the set, but only that one can undo the lock, and only until another
+	// starts the set again. GPU events need intercept mode.
 	ThreadScope
 )
 

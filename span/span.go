@@ -70,7 +70,8 @@ type Record struct {
 // With an error it returns the zero Span, so a caller may go on regardless, and
 // Flush reports the loss. The error is ErrLost if the pool is full. It is
 // ErrCaptureActive if the stream is capturing, which is no loss, since the work
-// does not run.
+// does not run. Flush does not report a closed stream, or a parent from another
+// Poller.
 func (s *Stream) Begin(spec Spec) (Span, error) {
 	flags := driver.Flags(s.owner.flags.Load())
 	if flags&driver.Spans == 0 {

@@ -99,7 +99,8 @@ func (s Span) ID() uint64 { return s.id }
 func (s *Stream) failure() error { return cmp.Or(s.device.fault, s.err) }
 
 // Begin starts a span behind the work queued so far. With an error there is no
-// span, the loss is counted, and the observer hears nothing.
+// span, and the observer hears nothing. The loss is counted, except for a closed
+// stream or a foreign parent.
 func (s *Stream) Begin(spec Spec) (Span, error) {
 	if spec.Flags&(driver.Spans|driver.Progress) == 0 {
 		return Span{}, nil
