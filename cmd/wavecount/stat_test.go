@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 )
 
 const onEmu = "--backend=emu"
@@ -143,6 +144,29 @@ func TestStatPassesEachSignalOnOnce(t *testing.T) {
 			assert.Equal(t, 128+int(syscall.SIGINT), cmd.ProcessState.ExitCode())
 		})
 	}
+}
+
+// Signals that are pending together come lowest first, so USR2 overtakes TERM.
+func TestStatPassesOnASignalThatOvertakesTheGroups(t *testing.T) {
+	const script = `trap 'echo term' TERM; trap 'echo last; exit 0' USR2; echo ready; while :; do sleep 0.01; done`
+	cmd := plainRig.command(t, onEmu, "-r", "2", "sh", "-c", script)
+	output := startReading(t, cmd)
+	awaitLine(t, output, "ready")
+	require.NoError(t, cmd.Process.Signal(syscall.SIGSTOP))
+	require.NoError(t, unix.Waitid(unix.P_PID, cmd.Process.Pid, &unix.Siginfo{}, unix.WSTOPPED|unix.WNOWAIT, nil))
+	require.NoError(t, syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM))
+	awaitLine(t, output, "term")
+	require.NoError(t, cmd.Process.Signal(syscall.SIGUSR2))
+	require.NoError(t, cmd.Process.Signal(syscall.SIGCONT))
+
+	line, err := output.ReadString('\n')
+	require.NoError(t, err)
+	if !assert.Equal(t, "last\n", line, "USR2 is passed on, and TERM is not sent again") {
+		require.NoError(t, syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL))
+	}
+	awaitLine(t, output, "1 of 2 runs were left out")
+	require.Error(t, cmd.Wait())
+	assert.Equal(t, 128+int(syscall.SIGTERM), cmd.ProcessState.ExitCode())
 }
 
 func TestStatReportsACommandThatASignalEnds(t *testing.T) {

@@ -2,6 +2,7 @@ package stat
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -63,6 +64,8 @@ func (r *relay) start(cmd *exec.Cmd) (began time.Time, stop func(), err error) {
 	quit, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
+		// Signals can arrive out of order, so a witness may tell of one that is yet to come.
+		witnessed := map[os.Signal]bool{}
 		for {
 			select {
 			case s := <-r.signals:
@@ -71,10 +74,15 @@ func (r *relay) start(cmd *exec.Cmd) (began time.Time, stop func(), err error) {
 				r.note(s)
 				old := witness
 				witness = newWitness()
+				if seen := old.dismiss(); seen != nil {
+					r.note(seen)
+					witnessed[seen] = true
+				}
 				group, err := syscall.Getpgid(cmd.Process.Pid)
-				if !old.dismiss() || err != nil || group != syscall.Getpgrp() {
+				if !witnessed[s] || err != nil || group != syscall.Getpgrp() {
 					_ = cmd.Process.Signal(s) // it fails only if the process has ended
 				}
+				delete(witnessed, s)
 			case <-quit:
 				return
 			}
@@ -129,11 +137,18 @@ func newWitness() *witness {
 	return &witness{cmd, input}
 }
 
-// dismiss ends the witness, and reports whether a signal had reached it.
-func (w *witness) dismiss() bool {
+// dismiss ends the witness, and returns the signal that had reached it, or nil.
+func (w *witness) dismiss() os.Signal {
 	if w == nil {
-		return false
+		return nil
 	}
 	_ = w.input.Close() // nothing was written
-	return w.cmd.Wait() != nil
+	var exit *exec.ExitError
+	if !errors.As(w.cmd.Wait(), &exit) {
+		return nil
+	}
+	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return status.Signal()
+	}
+	return syscall.SIGQUIT // the one that it traps
 }
