@@ -7,11 +7,11 @@ import (
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/intercept"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/claim"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/eventname"
-	"github.com/wavecount/wavecount/internal/hold"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/tally"
-	"github.com/wavecount/wavecount/internal/worker"
 	"github.com/wavecount/wavecount/sample"
 )
 
@@ -116,7 +116,7 @@ func newDevice(b *backend, source driver.Device) *device {
 		return d
 	}
 	cfg := b.library.config
-	settings := hold.Settings{Name: d.name, Workers: b.library.workers, Watchdog: cfg.watchdog, LostAfter: cfg.lostAfter}
+	settings := claim.Settings{Name: d.name, Workers: b.library.workers, Watchdog: cfg.watchdog, LostAfter: cfg.lostAfter}
 	if d.info.SlowStart {
 		settings.KeepWarm = cfg.keepWarm
 	}
@@ -132,10 +132,10 @@ func newDevice(b *backend, source driver.Device) *device {
 }
 
 // open starts counting for one set. Rows is nil unless the device has a ledger.
-func (d *device) open(ctx context.Context, counters []driver.Counter, thread driver.ThreadID, rows tally.Rows) (tally.Account, error) {
+func (d *device) open(ctx context.Context, counters []driver.Counter, thread driver.ThreadID, rows account.Rows) (account.Account, error) {
 	switch {
 	case d.prober != nil:
-		return tally.OpenProbe(d.prober, counters, thread)
+		return account.OpenProbe(d.prober, counters, thread)
 	case d.ledger != nil:
 		return d.ledger.Open(ctx, counters, thread, rows)
 	case thread != 0:

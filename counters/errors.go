@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/tally"
+	"github.com/wavecount/wavecount/internal/core/account"
 )
 
 // The kinds of failure, for errors.Is. The errors that are returned wrap them,
@@ -57,10 +57,10 @@ var (
 // PendingError says which dispatches were still outstanding when a call in
 // intercept mode gave up. It wraps the context's error. Unless that call
 // was Stop, nothing is lost: a later call waits for them again.
-type PendingError = tally.PendingError
+type PendingError = account.PendingError
 
 // PendingDispatch is one of the dispatches of a PendingError.
-type PendingDispatch = tally.Dispatch
+type PendingDispatch = account.Dispatch
 
 func invalid(detail, remedy string) error {
 	return &driver.Error{Kind: ErrInvalidArgument, Detail: detail, Remedy: remedy}

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/worker"
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
 // State is where an EventSet is in its life.

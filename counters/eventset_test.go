@@ -11,7 +11,7 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/emu"
-	"github.com/wavecount/wavecount/internal/thread"
+	"github.com/wavecount/wavecount/internal/core/thread"
 )
 
 // tcc is five counters of a block with four slots.

@@ -10,9 +10,8 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/guard"
-	"github.com/wavecount/wavecount/internal/tally"
-	"github.com/wavecount/wavecount/internal/worker"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
 const (
@@ -174,7 +173,7 @@ func newRowQueue(l *Library, options *KernelOptions) *rowQueue {
 }
 
 func (q *rowQueue) handle(k Kernel) {
-	defer guard.Recover("the kernel handler", func(err error) {
+	defer worker.Recover("the kernel handler", func(err error) {
 		q.dropped.Add(1)
 		q.panicked.Do(func() { q.workers.Report(err) })
 	})
@@ -203,7 +202,7 @@ func (q *rowQueue) close(ctx context.Context) (err error) {
 }
 
 // on returns the queue as one device's ledger sees it.
-func (q *rowQueue) on(p *plan, d *device) tally.Rows {
+func (q *rowQueue) on(p *plan, d *device) account.Rows {
 	if q == nil || d.ledger == nil {
 		return nil
 	}
@@ -234,7 +233,7 @@ func (q *rowQueue) Select(kernel string) uint64 {
 	return seen.count
 }
 
-func (r deviceRows) Add(row tally.Row) {
+func (r deviceRows) Add(row account.Row) {
 	var kernel driver.Kernel
 	if row.Launch.Kernel != nil {
 		kernel = *row.Launch.Kernel

@@ -11,9 +11,8 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/guard"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/worker"
 )
 
 const (
@@ -53,7 +52,7 @@ func Open(ctx context.Context, options ...Option) (*Library, error) {
 	}
 	l := &Library{config: cfg, finished: make(chan struct{}), active: map[*run]struct{}{}}
 	l.workers = worker.NewGroup(func(err error) {
-		defer guard.Recover("the error handler", func(error) {}) // there is nobody left to tell
+		defer worker.Recover("the error handler", func(error) {}) // there is nobody left to tell
 		cfg.onError(err)
 	})
 
@@ -112,7 +111,7 @@ func (l *Library) connect(ctx context.Context, d driver.Driver) (driver.Conn, er
 func (l *Library) call(ctx context.Context, name string, f func() error, undo func()) error {
 	switch {
 	case ctx.Done() == nil:
-		return guard.Call(name, f)
+		return worker.Guard(name, f)
 	case ctx.Err() != nil:
 		return worker.Why(ctx)
 	default:

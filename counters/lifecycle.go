@@ -6,10 +6,10 @@ import (
 	"runtime"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/thread"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/tally"
-	"github.com/wavecount/wavecount/internal/thread"
-	"github.com/wavecount/wavecount/internal/worker"
 )
 
 var errInterrupted = errors.New("the event set is being stopped")
@@ -127,7 +127,7 @@ func (s *EventSet) endRun(ctx context.Context) (*run, error) {
 		return nil, ErrNotRunning
 	}
 
-	result := reading{make([]uint64, r.plan.width), r.barrier(ctx, tally.Stop)}
+	result := reading{make([]uint64, r.plan.width), r.barrier(ctx, account.Stop)}
 	s.mu.Lock()
 	if err := r.gather(result.sums); result.err == nil {
 		result.err = err

@@ -9,9 +9,9 @@ import (
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/cupti"
+	"github.com/wavecount/wavecount/internal/core/watchdog"
 	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/perf"
-	"github.com/wavecount/wavecount/internal/watchdog"
 	"github.com/wavecount/wavecount/rocprof"
 )
 

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/account"
 	"github.com/wavecount/wavecount/internal/limits"
-	"github.com/wavecount/wavecount/internal/tally"
 )
 
 // splitLimit is the largest set for which a conflict is answered with a split.
@@ -46,7 +46,7 @@ func newPlan(events []*event) *plan {
 			p.parts = append(p.parts, part{device: e.device})
 		}
 		part := &p.parts[partOf(e)]
-		part.counters = tally.Union(part.counters, e.metric.Inputs)
+		part.counters = account.Union(part.counters, e.metric.Inputs)
 	}
 	for i := range p.parts {
 		p.parts[i].offset = p.width
@@ -168,7 +168,7 @@ func split(events []*event) ([][]string, error) {
 				passes, loads = append(passes, nil), append(loads, map[*device][]driver.Counter{})
 			}
 			before := loads[i][e.device]
-			after := tally.Union(slices.Clip(before), e.metric.Inputs)
+			after := account.Union(slices.Clip(before), e.metric.Inputs)
 			var err error
 			if len(after) > len(before) {
 				err = e.device.check(after)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/wavecount/wavecount/internal/tally"
+	"github.com/wavecount/wavecount/internal/core/account"
 )
 
 // Read returns what has been counted since Start, Reset or Accum, in the order
@@ -59,7 +59,7 @@ func (s *EventSet) read(ctx context.Context) (*plan, []uint64, error) {
 	if r == nil {
 		return s.plan, s.saved.sums, s.saved.err
 	}
-	err := s.unlocked(func() error { return r.barrier(ctx, tally.Read) })
+	err := s.unlocked(func() error { return r.barrier(ctx, account.Read) })
 	if r.result != nil { // stopped meanwhile
 		return r.plan, r.result.sums, r.result.err
 	}
@@ -116,7 +116,7 @@ func (s *EventSet) Peek() (values []Value, pending int, err error) {
 //
 // On a stopped set it returns the saved values, and zeroes them.
 func (s *EventSet) Accum(ctx context.Context) ([]Value, error) {
-	sums, err := s.newEpoch(ctx, tally.Accum)
+	sums, err := s.newEpoch(ctx, account.Accum)
 	return sums.Values(), err
 }
 
@@ -124,11 +124,11 @@ func (s *EventSet) Accum(ctx context.Context) ([]Value, error) {
 // in a later result, and those launched after it all do. It does not clear a
 // running set's sticky error.
 func (s *EventSet) Reset(ctx context.Context) error {
-	_, err := s.newEpoch(ctx, tally.Reset)
+	_, err := s.newEpoch(ctx, account.Reset)
 	return err
 }
 
-func (s *EventSet) newEpoch(ctx context.Context, why tally.Purpose) (Sums, error) {
+func (s *EventSet) newEpoch(ctx context.Context, why account.Purpose) (Sums, error) {
 	ctx, release, err := s.takeTurn(ctx)
 	if err != nil {
 		return Sums{}, err
@@ -143,7 +143,7 @@ func (s *EventSet) newEpoch(ctx context.Context, why tally.Purpose) (Sums, error
 	ended := Sums{s.plan, make([]uint64, s.plan.width)}
 	r := s.run
 	if r == nil {
-		if s.saved.err != nil && why == tally.Accum {
+		if s.saved.err != nil && why == account.Accum {
 			return Sums{}, s.saved.err
 		}
 		copy(ended.raw, s.saved.sums)

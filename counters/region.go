@@ -11,11 +11,10 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/guard"
+	"github.com/wavecount/wavecount/internal/core/thread"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/limits"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/thread"
-	"github.com/wavecount/wavecount/internal/worker"
 )
 
 // ErrMisnested means that regions were not ended in the reverse order of their
@@ -254,7 +253,7 @@ func (r *Regions) end(ctx context.Context, n *nest) error {
 	after, err := read(ctx)
 	call, wanted := r.pop(n, after, err)
 	if wanted && r.options.Handle != nil {
-		defer guard.Recover("the region handler", r.library.workers.Report)
+		defer worker.Recover("the region handler", r.library.workers.Report)
 		r.options.Handle(call)
 	}
 	return call.Err

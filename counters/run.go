@@ -5,8 +5,8 @@ import (
 	"errors"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/account"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/tally"
 )
 
 // run is a set from one Start to its Stop: an account on each of its devices.
@@ -14,8 +14,8 @@ type run struct {
 	set      *EventSet
 	plan     *plan
 	thread   driver.ThreadID
-	accounts []tally.Account // one for each part of the plan
-	rows     *rowQueue       // nil unless kernels are recorded
+	accounts []account.Account // one for each part of the plan
+	rows     *rowQueue         // nil unless kernels are recorded
 
 	// result is set, under the set's mutex, when the run has stopped.
 	result *reading
@@ -31,7 +31,7 @@ type reading struct {
 // events do not count the time it takes to start a GPU.
 func (r *run) open(ctx context.Context) error {
 	parts := r.plan.parts
-	r.accounts = make([]tally.Account, len(parts))
+	r.accounts = make([]account.Account, len(parts))
 	for _, direct := range []bool{false, true} {
 		err := multi.Each(len(parts), func(i int) (err error) {
 			if d := parts[i].device; direct == (d.prober != nil) {
@@ -48,8 +48,8 @@ func (r *run) open(ctx context.Context) error {
 
 // barrier takes a cut on every device, and only then waits, so that waiting for
 // one device cannot let later launches on another prolong it.
-func (r *run) barrier(ctx context.Context, why tally.Purpose) error {
-	var few [8]tally.Cut
+func (r *run) barrier(ctx context.Context, why account.Purpose) error {
+	var few [8]account.Cut
 	cuts := few[:0]
 	for _, a := range r.accounts {
 		cuts = append(cuts, a.Cut(why))
@@ -64,8 +64,8 @@ func (r *run) barrier(ctx context.Context, why tally.Purpose) error {
 		}
 	}
 	// Stop drains the sound devices even when another has failed.
-	if slow != nil && (errs == nil || why == tally.Stop) {
-		errs = append(errs, awaitAll(ctx, slow, why != tally.Stop))
+	if slow != nil && (errs == nil || why == account.Stop) {
+		errs = append(errs, awaitAll(ctx, slow, why != account.Stop))
 	}
 	if errs == nil {
 		return nil
@@ -74,8 +74,8 @@ func (r *run) barrier(ctx context.Context, why tally.Purpose) error {
 }
 
 type awaited struct {
-	account tally.Account
-	cut     tally.Cut
+	account account.Account
+	cut     account.Cut
 }
 
 var errOtherDevice = errors.New("another device failed")

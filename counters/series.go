@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/account"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/tally"
 	"github.com/wavecount/wavecount/sample"
 )
 
@@ -39,7 +39,7 @@ func (s *EventSet) Series(ctx context.Context, interval time.Duration) iter.Seq2
 
 		var sums Sums
 		cut := func(ctx context.Context) (err error) {
-			sums, err = twin.newEpoch(ctx, tally.Accum)
+			sums, err = twin.newEpoch(ctx, account.Accum)
 			return err
 		}
 		for span, err := range sample.Series(ctx, interval, closeTimeout, cut) {

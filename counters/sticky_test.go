@@ -14,7 +14,7 @@ import (
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/emu"
-	"github.com/wavecount/wavecount/internal/thread"
+	"github.com/wavecount/wavecount/internal/core/thread"
 )
 
 func TestTheWatchdogReportsAStallWithoutAReader(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"github.com/ebitengine/purego"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wavecount/wavecount/internal/cuda"
 	"github.com/wavecount/wavecount/internal/dl"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
 // silently is the code that makes the stand-in misbehave without an error.

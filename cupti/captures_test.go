@@ -9,10 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/capture"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/core/capture"
+	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
 // elsewhere runs f on another thread than a capture's, which is locked to its own.
@@ -37,7 +37,7 @@ func TestFirstStartDuringACapture(t *testing.T) {
 					set = r.newSet()
 					started = set.Start(r.ctx)
 				})
-				return stream.Launch(launch.VecAdd)
+				return stream.Launch(kernels.VecAdd)
 			})
 			require.NoError(t, err, "the capture must stay valid")
 			if mode == counters.Intercept {
@@ -64,7 +64,7 @@ func TestKernelsDuringACapture(t *testing.T) {
 			_, err := all.Read(r.ctx)
 			assert.ErrorIs(t, err, counters.ErrCaptureActive)
 			elsewhere(func() { r.run(beside, 1) })
-			return stream.Launch(launch.VecAdd)
+			return stream.Launch(kernels.VecAdd)
 		})
 		require.NoError(t, err)
 		_, err = mine.Stop(r.ctx)

@@ -11,13 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
 // newContext loads the kernels in a context that is not the primary one.
-func (r *rig) newContext() (cuda.Context, launch.Stream) {
+func (r *rig) newContext() (cuda.Context, kernels.Stream) {
 	r.t.Helper()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -25,9 +25,9 @@ func (r *rig) newContext() (cuda.Context, launch.Stream) {
 	require.NoError(r.t, err)
 	_, err = r.api.Get("cuCtxPopCurrent_v2")
 	require.NoError(r.t, err)
-	kernels, err := r.api.NewRuntimeIn(ctx)
+	loaded, err := r.api.NewRuntimeIn(ctx)
 	require.NoError(r.t, err)
-	return ctx, r.stream(kernels)
+	return ctx, r.stream(loaded)
 }
 
 func TestContextMadeAfterStart(t *testing.T) {
@@ -80,12 +80,12 @@ func TestPrimaryContextComesAndGoesBesideAReader(t *testing.T) {
 				failed <- err
 			}()
 			for range 2 {
-				kernels, err := cuda.NewRuntime(0)
+				loaded, err := cuda.NewRuntime(0)
 				require.NoError(t, err)
-				stream := r.stream(kernels)
+				stream := r.stream(loaded)
 				require.NoError(t, set.Reset(r.ctx))
 				r.run(stream, 3)
-				require.NoError(t, multi.Join(stream.Close(), kernels.Close()))
+				require.NoError(t, multi.Join(stream.Close(), loaded.Close()))
 				r.expect(set.Read, 3)
 			}
 			done.Store(true)
@@ -149,10 +149,10 @@ func TestDeviceResetLosesNothing(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode counters.Mode) {
 		onBoth(t, func(t *testing.T) {
 			r := open(t, mode)
-			kernels, err := cuda.NewRuntime(0)
+			loaded, err := cuda.NewRuntime(0)
 			require.NoError(t, err)
 			set := r.start()
-			r.run(r.stream(kernels), 2)
+			r.run(r.stream(loaded), 2)
 			require.NoError(t, r.api.Call("cuDevicePrimaryCtxReset_v2", 0))
 			r.expect(set.Read, 2)
 
@@ -169,12 +169,12 @@ func TestLaunchCountsInItsStreamsContext(t *testing.T) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		r := open(t, counters.Intercept)
-		kernels, stream := r.load(0)
+		loaded, stream := r.load(0)
 		other, beside := r.newContext()
 		kernel := contextFreeKernel(t, r.api)
-		_, params := kernels.Kernel(launch.VecAdd)
+		_, params := loaded.Kernel(kernels.VecAdd)
 		vecAdd := func() error {
-			return launchEx(r.api, "cuLaunchKernelEx", kernel, params, stream.Handle(), launch.Items/launch.Workgroup, launch.Workgroup)
+			return launchEx(r.api, "cuLaunchKernelEx", kernel, params, stream.Handle(), kernels.Items/kernels.Workgroup, kernels.Workgroup)
 		}
 		set := r.start()
 		require.NoError(t, vecAdd(), "with no context current")

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/cuptiapi"
-	"github.com/wavecount/wavecount/internal/cuptihook"
-	"github.com/wavecount/wavecount/internal/cuptimetric"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
+	"github.com/wavecount/wavecount/internal/nvidia/hook"
+	"github.com/wavecount/wavecount/internal/nvidia/metric"
 )
 
 // New returns the driver for NVIDIA's CUPTI. It loads nothing until it is opened.
@@ -60,7 +60,7 @@ func (backend) Open(ctx context.Context, cfg driver.Config) (driver.Conn, error)
 type conn struct {
 	cuda     *cuda.API
 	cupti    *cuptiapi.Library
-	hub      *cuptihook.Hub
+	hub      *hook.Hub
 	mode     driver.Mode
 	count    int
 	interval time.Duration // between samples
@@ -121,13 +121,13 @@ type device struct {
 	info driver.DeviceInfo
 
 	mu      sync.Mutex // covers metrics
-	metrics *cuptimetric.Catalogue
+	metrics *metric.Catalogue
 }
 
 func (d *device) Info() driver.DeviceInfo { return d.info }
 
 // catalogue is made at first use, since it takes 0.1 s and 100 MB.
-func (d *device) catalogue() (*cuptimetric.Catalogue, error) {
+func (d *device) catalogue() (*metric.Catalogue, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.metrics != nil {
@@ -136,7 +136,7 @@ func (d *device) catalogue() (*cuptimetric.Catalogue, error) {
 	err := d.cuda.Relaxed(func() error {
 		chip, err := d.cupti.ChipName(d.info.Index)
 		if err == nil {
-			d.metrics, err = cuptimetric.For(d.cupti, chip, d.mode)
+			d.metrics, err = metric.For(d.cupti, chip, d.mode)
 		}
 		return err
 	})

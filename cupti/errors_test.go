@@ -14,8 +14,8 @@ import (
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/cupti"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/cuptiapi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
 func TestOpenTellsNoGPUFromABrokenOne(t *testing.T) {

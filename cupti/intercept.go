@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/cuptiapi"
-	"github.com/wavecount/wavecount/internal/cuptihook"
-	"github.com/wavecount/wavecount/internal/cuptimetric"
 	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
+	"github.com/wavecount/wavecount/internal/nvidia/hook"
+	"github.com/wavecount/wavecount/internal/nvidia/metric"
 )
 
 type interceptor struct{ *device }
@@ -49,7 +49,7 @@ type session struct {
 	turn chan struct{}
 
 	layout    *driver.Layout
-	plan      *cuptimetric.Plan
+	plan      *metric.Plan
 	capturing bool  // some stream of the process is; CUPTI must not be called
 	over      bool  // closed or faulted
 	refusal   error // why a launch could not arm; launches do not try again until Configure
@@ -57,7 +57,7 @@ type session struct {
 	// The device has one counter session, so only one context is armed.
 	ranges  *cuptiapi.Ranges // nil if none is
 	context uintptr
-	gate    *cuptihook.Gate
+	gate    *hook.Gate
 
 	open   *span  // the range that is open, or nil
 	closed []span // the ranges that are closed and not yet collected

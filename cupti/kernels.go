@@ -6,8 +6,8 @@ import (
 	"github.com/ianlancetaylor/demangle"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/cuptihook"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
+	"github.com/wavecount/wavecount/internal/nvidia/hook"
 )
 
 const (
@@ -62,7 +62,7 @@ func attribute(api *cuda.API, function, which uintptr) uint32 {
 }
 
 // describe says what the first launch of a range is.
-func (s *session) describe(l *cuptihook.Launch, split driver.Flags) driver.Launch {
+func (s *session) describe(l *hook.Launch, split driver.Flags) driver.Launch {
 	launch := driver.Launch{Layout: s.layout, Stage: driver.Held, Thread: l.Thread}
 	if split&driver.Rows == 0 {
 		return launch

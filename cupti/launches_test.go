@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
 // recordRows returns the rows, which are complete once the set has stopped.
@@ -27,7 +27,7 @@ func (r *rig) recordRows(set *counters.EventSet) *[]counters.Kernel {
 // and calls after each.
 func (r *rig) everyEntryPoint(runtime *cuda.Runtime, stream uintptr, after func(name string)) {
 	r.t.Helper()
-	function, params := runtime.Kernel(launch.VecAdd)
+	function, params := runtime.Kernel(kernels.VecAdd)
 	plain := func(name string, stream uintptr) error {
 		return r.api.Call(name, function, 64, 1, 1, 128, 1, 1, 0, stream, params, 0)
 	}
@@ -98,7 +98,7 @@ func TestRowsAreDemangledAndNeverOverflow(t *testing.T) {
 	onBoth(t, func(t *testing.T) {
 		r := open(t, counters.Intercept)
 		runtime, stream := r.load(0)
-		_, params := runtime.Kernel(launch.VecAdd)
+		_, params := runtime.Kernel(kernels.VecAdd)
 		set := r.newSet()
 		rows := r.recordRows(set)
 		require.NoError(t, set.Start(r.ctx))
@@ -157,7 +157,7 @@ func TestWorkQueuedBeforeStartIsLeftOut(t *testing.T) {
 		set := r.start()
 		r.expect(set.Stop, 0) // the counters stay claimed, so the next Start is quick
 		for range 1000 {
-			require.NoError(t, beside.Launch(launch.VecAdd))
+			require.NoError(t, beside.Launch(kernels.VecAdd))
 		}
 		require.NoError(t, set.Start(r.ctx))
 		r.run(stream, 1)
@@ -185,7 +185,7 @@ func TestStartBeforeFirstLaunch(t *testing.T) {
 				if err != nil {
 					return err
 				}
-				return multi.Join(stream.Launch(launch.VecAdd), stream.Synchronize())
+				return multi.Join(stream.Launch(kernels.VecAdd), stream.Synchronize())
 			}))
 			assert.EqualValues(t, 1, calls.Load())
 			r.expect(set.Stop, 4)
@@ -201,7 +201,7 @@ func TestLaunchesInFlightAreNeverLost(t *testing.T) {
 		onBoth(t, func(t *testing.T) {
 			r := open(t, mode)
 			runtime, last := r.load(0)
-			streams := []launch.Stream{r.stream(runtime), r.stream(runtime), r.stream(runtime), last}
+			streams := []kernels.Stream{r.stream(runtime), r.stream(runtime), r.stream(runtime), last}
 			set := r.start()
 			var launched atomic.Uint64
 			var done atomic.Bool
@@ -218,7 +218,7 @@ func TestLaunchesInFlightAreNeverLost(t *testing.T) {
 					return nil
 				}
 				for !done.Load() {
-					if err := streams[i].Launch(launch.VecAdd); err != nil {
+					if err := streams[i].Launch(kernels.VecAdd); err != nil {
 						panic(err) // the reader would wait for ever
 					}
 					if launched.Add(1)%between == 0 {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/cuptihook"
+	"github.com/wavecount/wavecount/internal/nvidia/hook"
 )
 
 // listener is the side of a session that the program's own threads call, from
@@ -16,7 +16,7 @@ type listener struct{ *session }
 
 func (s listener) Fail(err error) { s.sink.Fail(err) }
 
-func (s listener) Launch(l *cuptihook.Launch) {
+func (s listener) Launch(l *hook.Launch) {
 	s.lock()
 	followed := false
 	defer func() {
@@ -71,7 +71,7 @@ func (s listener) Launch(l *cuptihook.Launch) {
 
 // bypass lets a context's launches through, uncounted, until the next Configure.
 // Counting ends at a Stop's cut, when its last range may still be open.
-func (s *session) bypass(l *cuptihook.Launch) {
+func (s *session) bypass(l *hook.Launch) {
 	switch r := s.open; {
 	case r == nil || s.context != l.Context:
 	case r.ticket == 0:
@@ -98,7 +98,7 @@ func (s *session) bypass(l *cuptihook.Launch) {
 
 // uncounted lets a launch through that no range can hold, and fails the sets
 // that should have counted it.
-func (s *session) uncounted(l *cuptihook.Launch, cause error) {
+func (s *session) uncounted(l *hook.Launch, cause error) {
 	if errors.Is(cause, driver.ErrDeviceFault) {
 		s.giveUp(cause)
 	} else if ticket := s.sink.Begin(driver.Launch{Layout: s.layout, Thread: l.Thread}); ticket != 0 {
@@ -111,7 +111,7 @@ func (s *session) uncounted(l *cuptihook.Launch, cause error) {
 }
 
 // openFor sees to it that the open range is one that the launch may join.
-func (s *session) openFor(l *cuptihook.Launch, split driver.Flags) error {
+func (s *session) openFor(l *hook.Launch, split driver.Flags) error {
 	if s.capturing {
 		if s.open == nil || s.open.stale || s.context != l.Context {
 			return &driver.Error{

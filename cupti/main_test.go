@@ -14,10 +14,10 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/cupti"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/cudatest"
-	"github.com/wavecount/wavecount/internal/cuptiapi"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
+	"github.com/wavecount/wavecount/internal/nvidia/nvidiatest"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
@@ -25,7 +25,7 @@ import (
 // runs in a child process. This variable tells the child that it is one.
 const childVariable = "WAVECOUNT_CUPTI_TEST_CHILD"
 
-const wavesPerLaunch = launch.Items / 32
+const wavesPerLaunch = kernels.Items / 32
 
 var (
 	standInMu   sync.Mutex // covers standInPath
@@ -54,7 +54,7 @@ func standIn(t *testing.T) string {
 	if standInPath == "" {
 		dir, err := os.MkdirTemp(scratch, "") //nolint:usetesting // it outlives this test
 		require.NoError(t, err)
-		standInPath = cudatest.BuildStandIn(t, dir)
+		standInPath = nvidiatest.BuildStandIn(t, dir)
 	}
 	return standInPath
 }
@@ -116,7 +116,7 @@ func open(t *testing.T, mode counters.Mode, options ...counters.Option) *rig {
 }
 
 // load puts the kernels in a device's primary context.
-func (r *rig) load(device int) (*cuda.Runtime, launch.Stream) {
+func (r *rig) load(device int) (*cuda.Runtime, kernels.Stream) {
 	r.t.Helper()
 	runtime, err := cuda.NewRuntime(device)
 	require.NoError(r.t, err)
@@ -124,7 +124,7 @@ func (r *rig) load(device int) (*cuda.Runtime, launch.Stream) {
 	return runtime.(*cuda.Runtime), r.stream(runtime)
 }
 
-func (r *rig) stream(runtime launch.Runtime) launch.Stream {
+func (r *rig) stream(runtime kernels.Runtime) kernels.Stream {
 	r.t.Helper()
 	stream, err := runtime.NewStream()
 	require.NoError(r.t, err)
@@ -148,10 +148,10 @@ func (r *rig) start(names ...string) *counters.EventSet {
 	return set
 }
 
-func (r *rig) run(stream launch.Stream, launches int) {
+func (r *rig) run(stream kernels.Stream, launches int) {
 	r.t.Helper()
 	for range launches {
-		require.NoError(r.t, stream.Launch(launch.VecAdd))
+		require.NoError(r.t, stream.Launch(kernels.VecAdd))
 	}
 	require.NoError(r.t, stream.Synchronize())
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
@@ -24,7 +24,7 @@ import (
 const underNsightVariable = "WAVECOUNT_CUPTI_TEST_UNDER_NCU"
 
 var (
-	soundKernels = []launch.Kernel{launch.VecAdd, launch.Scale, launch.AddScale}
+	soundKernels = []kernels.Kernel{kernels.VecAdd, kernels.Scale, kernels.AddScale}
 
 	// Each list fits one pass.
 	exactMetrics = [][]string{
@@ -127,7 +127,7 @@ func TestAgainstNsightCompute(t *testing.T) {
 }
 
 // rates returns rateMetrics over 100 launches, with or without a read after each.
-func (r *rig) rates(stream launch.Stream, reading bool) []counters.Value {
+func (r *rig) rates(stream kernels.Stream, reading bool) []counters.Value {
 	r.t.Helper()
 	set := r.start(rateMetrics...)
 	for range 100 {
@@ -152,7 +152,7 @@ func TestMultiPassSetIsRefusedWithASplitThatWorks(t *testing.T) {
 		passes, err := r.lib.Passes(names...)
 		require.NoError(t, err)
 		require.Len(t, passes, 2)
-		for i, want := range []uint64{wavesPerLaunch, launch.Items} {
+		for i, want := range []uint64{wavesPerLaunch, kernels.Items} {
 			set := r.start(passes[i]...)
 			r.run(stream, 1)
 			assert.Equal(t, want, r.first(set.Stop))

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/cuptiapi"
-	"github.com/wavecount/wavecount/internal/cuptimetric"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
+	"github.com/wavecount/wavecount/internal/nvidia/metric"
 )
 
 const (
@@ -95,7 +95,7 @@ func (d sampler) Sample(ctx context.Context, counters []driver.Counter) (driver.
 // sampleStream sums the samples of one device. Its times are from hostNow.
 type sampleStream struct {
 	device  *device
-	plan    *cuptimetric.Plan
+	plan    *metric.Plan
 	sampler *cuptiapi.Sampler
 	totals  []uint64
 	clock   sampleClock

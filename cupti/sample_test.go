@@ -14,7 +14,7 @@ import (
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/cupti"
-	"github.com/wavecount/wavecount/internal/cuptiapi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
 const intervalVariable = "WAVECOUNT_CUDA_SAMPLE_INTERVAL"

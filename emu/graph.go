@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/wavecount/wavecount/internal/capture"
+	"github.com/wavecount/wavecount/internal/core/capture"
 )
 
 // captures numbers captures across machines, for the process-wide record.

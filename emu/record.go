@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/guard"
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
 // Fate is what becomes of a kernel's record in intercept mode.
@@ -84,7 +84,7 @@ func (d *Device) TakeHeld() []Record {
 func (d *Device) finish(r Record, decide func(Record) Fate) {
 	fate := Deliver
 	if decide != nil {
-		defer guard.Recover("the fate function", d.Fault)
+		defer worker.Recover("the fate function", d.Fault)
 		fate = decide(r)
 	}
 	sink, ticket := r.dispatch.interception.sink, r.dispatch.ticket

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/guard"
-	"github.com/wavecount/wavecount/internal/thread"
+	"github.com/wavecount/wavecount/internal/core/thread"
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
 // queueDepth is how much work a stream holds before a launch waits for room.
@@ -160,7 +160,7 @@ func (s *Stream) execute(next step, failure error) {
 	var ran counts
 	start := time.Now()
 	if failure == nil {
-		err := guard.Call("its body", func() error {
+		err := worker.Guard("its body", func() error {
 			ran = next.kernel.run()
 			return nil
 		})

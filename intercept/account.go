@@ -6,18 +6,18 @@ import (
 	"slices"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/tally"
+	"github.com/wavecount/wavecount/internal/core/account"
 )
 
 // never is a ticket that no dispatch reaches.
 const never = driver.Ticket(math.MaxUint64)
 
-// account is the sums of one running set on one device.
-type account struct {
+// ledgerAccount is the sums of one running set on one device.
+type ledgerAccount struct {
 	ledger   *Ledger
 	counters []driver.Counter
 	thread   driver.ThreadID
-	rows     tally.Rows
+	rows     account.Rows
 
 	// The ledger's mutex covers the rest.
 
@@ -32,8 +32,8 @@ type account struct {
 	columns []int
 }
 
-func newAccount(l *Ledger, counters []driver.Counter, thread driver.ThreadID, rows tally.Rows) *account {
-	return &account{
+func newAccount(l *Ledger, counters []driver.Counter, thread driver.ThreadID, rows account.Rows) *ledgerAccount {
+	return &ledgerAccount{
 		ledger: l, counters: counters, thread: thread, rows: rows,
 		from: never, split: never, until: never,
 		sums: make([]uint64, len(counters)), later: make([]uint64, len(counters)),
@@ -41,7 +41,7 @@ func newAccount(l *Ledger, counters []driver.Counter, thread driver.ThreadID, ro
 }
 
 // accounts yields every account in the ledger.
-func (l *Ledger) accounts(yield func(*account) bool) {
+func (l *Ledger) accounts(yield func(*ledgerAccount) bool) {
 	for _, a := range l.everyone {
 		if !yield(a) {
 			return
@@ -56,7 +56,7 @@ func (l *Ledger) accounts(yield func(*account) bool) {
 	}
 }
 
-func (l *Ledger) add(a *account) error {
+func (l *Ledger) add(a *ledgerAccount) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
@@ -74,13 +74,13 @@ func (l *Ledger) add(a *account) error {
 }
 
 // remove takes an account out, and says whether it was still sound.
-func (l *Ledger) remove(a *account) (sound bool) {
+func (l *Ledger) remove(a *ledgerAccount) (sound bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	sound = a.err == nil
 	a.removed = true
 	a.fail(driver.ErrClosed)
-	is := func(other *account) bool { return other == a }
+	is := func(other *ledgerAccount) bool { return other == a }
 	if a.thread == 0 {
 		l.everyone = slices.DeleteFunc(l.everyone, is)
 	} else if l.threads[a.thread] = slices.DeleteFunc(l.threads[a.thread], is); len(l.threads[a.thread]) == 0 {
@@ -114,10 +114,12 @@ func (l *Ledger) updateFlags() {
 	l.flags.Store(uint32(flags))
 }
 
-func (a *account) covers(ticket driver.Ticket) bool { return a.from < ticket && ticket <= a.until }
+func (a *ledgerAccount) covers(ticket driver.Ticket) bool {
+	return a.from < ticket && ticket <= a.until
+}
 
 // fail keeps the first failure and wakes the account's readers.
-func (a *account) fail(err error) {
+func (a *ledgerAccount) fail(err error) {
 	if a.err != nil {
 		return
 	}
@@ -130,12 +132,12 @@ func (a *account) fail(err error) {
 }
 
 // align points columns at the account's counters in a layout.
-func (a *account) align(layout *driver.Layout) bool {
+func (a *ledgerAccount) align(layout *driver.Layout) bool {
 	if layout == a.layout {
 		return true
 	}
 	var missing driver.Counter
-	if a.columns, missing = tally.Columns(a.columns, a.counters, layout.Counters); missing != "" {
+	if a.columns, missing = account.Columns(a.columns, a.counters, layout.Counters); missing != "" {
 		a.layout = nil
 		a.fail(&driver.Error{Kind: driver.ErrLost, Detail: a.ledger.hold.Name + ": a dispatch was counted without " + string(missing)})
 		return false
@@ -144,7 +146,7 @@ func (a *account) align(layout *driver.Layout) bool {
 	return true
 }
 
-func (a *account) fold(e *entry, values []uint64) {
+func (a *ledgerAccount) fold(e *entry, values []uint64) {
 	if a.err != nil || !a.covers(e.ticket) || !a.align(e.launch.Layout) {
 		return
 	}
@@ -152,12 +154,12 @@ func (a *account) fold(e *entry, values []uint64) {
 	if e.ticket > a.split {
 		sums = a.later
 	}
-	if !tally.Fold(sums, values, a.columns) {
-		a.fail(tally.ErrOverflow)
+	if !account.Fold(sums, values, a.columns) {
+		a.fail(account.ErrOverflow)
 	}
 }
 
-func (a *account) Current(dst []uint64) bool {
+func (a *ledgerAccount) Current(dst []uint64) bool {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
 	if a.err != nil || a.ledger.tickets.within(a.from, a.until) {
@@ -167,51 +169,51 @@ func (a *account) Current(dst []uint64) bool {
 	return true
 }
 
-func (a *account) copySums(dst []uint64) {
+func (a *ledgerAccount) copySums(dst []uint64) {
 	for i := range dst {
 		dst[i] = a.sums[i] + a.later[i]
 	}
 }
 
-func (a *account) Cut(why tally.Purpose) tally.Cut {
+func (a *ledgerAccount) Cut(why account.Purpose) account.Cut {
 	l := a.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	cut := min(l.tickets.newest, a.until)
 	switch why {
-	case tally.Read:
-	case tally.Accum:
+	case account.Read:
+	case account.Accum:
 		a.split = cut
-	case tally.Reset:
+	case account.Reset:
 		a.split = cut
 		if !l.ranges && a.rows == nil {
 			return 0 // nothing is wanted from the old epoch, and nothing can still join it
 		}
-	case tally.Stop:
+	case account.Stop:
 		a.until = cut
 		l.updateFlags()
 	}
-	return tally.Cut(cut)
+	return account.Cut(cut)
 }
 
-func (a *account) Reached(cut tally.Cut) bool {
+func (a *ledgerAccount) Reached(cut account.Cut) bool {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
 	return a.err != nil || !a.ledger.tickets.within(a.from, driver.Ticket(cut))
 }
 
-func (a *account) Wait(ctx context.Context, cut tally.Cut) error {
+func (a *ledgerAccount) Wait(ctx context.Context, cut account.Cut) error {
 	return a.ledger.barrier(ctx, a, driver.Ticket(cut))
 }
 
-func (a *account) Sums(dst []uint64) error {
+func (a *ledgerAccount) Sums(dst []uint64) error {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
 	a.copySums(dst)
 	return a.err
 }
 
-func (a *account) Pending() int {
+func (a *ledgerAccount) Pending() int {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
 	pending := 0
@@ -221,7 +223,7 @@ func (a *account) Pending() int {
 	return pending
 }
 
-func (a *account) Commit(dst []uint64) {
+func (a *ledgerAccount) Commit(dst []uint64) {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
 	copy(dst, a.sums)
@@ -230,19 +232,19 @@ func (a *account) Commit(dst []uint64) {
 	a.from, a.split = a.split, never
 }
 
-func (a *account) Abort() {
+func (a *ledgerAccount) Abort() {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
 	for i, later := range a.later {
 		if a.sums[i] += later; a.sums[i] < later {
-			a.fail(tally.ErrOverflow)
+			a.fail(account.ErrOverflow)
 		}
 	}
 	clear(a.later)
 	a.split = never
 }
 
-func (a *account) Close(ctx context.Context, warm bool) error {
+func (a *ledgerAccount) Close(ctx context.Context, warm bool) error {
 	// After a failure the next Start must get a fresh claim, not a warm one.
 	return a.ledger.hold.Leave(ctx, a.ledger.remove(a) && warm)
 }

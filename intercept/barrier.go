@@ -6,14 +6,13 @@ import (
 	"slices"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/guard"
-	"github.com/wavecount/wavecount/internal/watchdog"
-	"github.com/wavecount/wavecount/internal/worker"
+	"github.com/wavecount/wavecount/internal/core/watchdog"
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
 // waiter is one barrier in progress. The ledger's mutex covers its fields.
 type waiter struct {
-	account   *account // nil if no account's failure concerns it
+	account   *ledgerAccount // nil if no account's failure concerns it
 	from, cut driver.Ticket
 
 	outstanding int           // tickets of (from, cut] that are not back
@@ -62,7 +61,7 @@ func (w *waiter) retired(e *entry) {
 // barrier returns when every ticket up to cut is back: those of the account's
 // epoch, or with no account, all. It counts exactly those tickets, because a
 // count of all records would let a later one stand in for an earlier one.
-func (l *Ledger) barrier(ctx context.Context, a *account, cut driver.Ticket) error {
+func (l *Ledger) barrier(ctx context.Context, a *ledgerAccount, cut driver.Ticket) error {
 	w, err := l.enlist(a, cut)
 	if w == nil {
 		return err
@@ -78,7 +77,7 @@ func (l *Ledger) barrier(ctx context.Context, a *account, cut driver.Ticket) err
 }
 
 // enlist returns no waiter if there is nothing to wait for.
-func (l *Ledger) enlist(a *account, cut driver.Ticket) (*waiter, error) {
+func (l *Ledger) enlist(a *ledgerAccount, cut driver.Ticket) (*waiter, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	from, err := driver.Ticket(0), l.fault
@@ -161,7 +160,7 @@ func (l *Ledger) ask(ctx context.Context, w *waiter, what string, call func(cont
 		if !needed || l.interception == nil {
 			return nil
 		}
-		err := guard.Call(what, func() error { return call(ctx) })
+		err := worker.Guard(what, func() error { return call(ctx) })
 		if err == nil || errors.Is(err, driver.ErrCaptureActive) {
 			return err
 		}

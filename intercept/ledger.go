@@ -19,10 +19,10 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/hold"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/claim"
+	"github.com/wavecount/wavecount/internal/core/watchdog"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/tally"
-	"github.com/wavecount/wavecount/internal/watchdog"
 )
 
 // Ledger keeps the outstanding tickets of one device, and folds each record
@@ -30,7 +30,7 @@ import (
 type Ledger struct {
 	device driver.Device
 	ranges bool
-	hold   *hold.Hold
+	hold   *claim.Hold
 	flags  atomic.Uint32 // a driver.Flags, written under mu
 
 	// The hold's turn covers these.
@@ -41,17 +41,17 @@ type Ledger struct {
 	tickets tickets
 	// An account that sums every thread is in everyone. A thread-scoped one is
 	// in its thread's dispatch context, which exists only while it is needed.
-	everyone []*account
-	threads  map[driver.ThreadID][]*account
+	everyone []*ledgerAccount
+	threads  map[driver.ThreadID][]*ledgerAccount
 	waiters  []*waiter
 	fault    error
 	watch    watch
 }
 
 // New returns the ledger of a device that implements driver.Interceptor.
-func New(device driver.Device, settings hold.Settings) *Ledger {
-	l := &Ledger{device: device, ranges: device.Info().Ranges, threads: map[driver.ThreadID][]*account{}}
-	l.hold = hold.New(settings, hold.Claim{Release: l.release, Settle: l.settle})
+func New(device driver.Device, settings claim.Settings) *Ledger {
+	l := &Ledger{device: device, ranges: device.Info().Ranges, threads: map[driver.ThreadID][]*ledgerAccount{}}
+	l.hold = claim.New(settings, claim.Claim{Release: l.release, Settle: l.settle})
 	l.watch.stalls = watchdog.NewTimer(l.checkStalls)
 	l.watch.losses = watchdog.NewTimer(l.checkLosses)
 	return l
@@ -59,7 +59,7 @@ func New(device driver.Device, settings hold.Settings) *Ledger {
 
 // Open starts counting for one set. It counts one thread, or all if thread is
 // 0. Rows may be nil. A failure leaves nothing behind and disturbs no other set.
-func (l *Ledger) Open(ctx context.Context, counters []driver.Counter, thread driver.ThreadID, rows tally.Rows) (tally.Account, error) {
+func (l *Ledger) Open(ctx context.Context, counters []driver.Counter, thread driver.ThreadID, rows account.Rows) (account.Account, error) {
 	a := newAccount(l, counters, thread, rows)
 	err := l.hold.Join(ctx, func(ctx context.Context) error { return l.admit(ctx, a) })
 	if err == nil {
@@ -74,7 +74,7 @@ func (l *Ledger) Open(ctx context.Context, counters []driver.Counter, thread dri
 }
 
 // begin opens the account's first epoch.
-func (l *Ledger) begin(ctx context.Context, a *account) error {
+func (l *Ledger) begin(ctx context.Context, a *ledgerAccount) error {
 	l.mu.Lock()
 	cut := l.tickets.newest
 	a.from = cut
@@ -89,19 +89,19 @@ func (l *Ledger) begin(ctx context.Context, a *account) error {
 }
 
 // admit configures the hardware for the running accounts and a new one.
-func (l *Ledger) admit(ctx context.Context, a *account) error {
+func (l *Ledger) admit(ctx context.Context, a *ledgerAccount) error {
 	l.mu.Lock()
 	fault := l.fault
 	var wanted []driver.Counter
 	for other := range l.accounts {
-		wanted = tally.Union(wanted, other.counters)
+		wanted = account.Union(wanted, other.counters)
 	}
 	l.mu.Unlock()
 	if fault != nil {
 		return fault
 	}
 
-	layout, err := l.layoutFor(tally.Union(wanted, a.counters), len(wanted) > 0)
+	layout, err := l.layoutFor(account.Union(wanted, a.counters), len(wanted) > 0)
 	if err != nil {
 		return err
 	}
@@ -132,7 +132,7 @@ func (l *Ledger) admit(ctx context.Context, a *account) error {
 // can make reads dearer, so they stay only to spare running sets a switch.
 func (l *Ledger) layoutFor(wanted []driver.Counter, shared bool) (*driver.Layout, error) {
 	if l.layout != nil && (shared || len(wanted) == len(l.layout.Counters)) {
-		if _, missing := tally.Columns(nil, wanted, l.layout.Counters); missing == "" {
+		if _, missing := account.Columns(nil, wanted, l.layout.Counters); missing == "" {
 			return l.layout, nil
 		}
 	}
@@ -153,7 +153,7 @@ func (l *Ledger) release(ctx context.Context) error {
 	l.mu.Unlock()
 	if busy {
 		// A vendor may hang a kernel whose counters are taken from under it.
-		return hold.ErrUnsettled
+		return claim.ErrUnsettled
 	}
 	err := l.interception.Close(ctx)
 	if !errors.Is(err, driver.ErrCaptureActive) {

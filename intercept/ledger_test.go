@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/hold"
-	"github.com/wavecount/wavecount/internal/tally"
-	"github.com/wavecount/wavecount/internal/watchdog"
-	"github.com/wavecount/wavecount/internal/worker"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/claim"
+	"github.com/wavecount/wavecount/internal/core/watchdog"
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
 // The ledger's behaviour as users see it is tested in package counters. These
@@ -88,7 +88,7 @@ func (f *fake) dispatch(thread driver.ThreadID) {
 
 func newLedger(tb testing.TB, device *fake) *Ledger {
 	workers := worker.NewGroup(func(err error) { tb.Error(err) })
-	l := New(device, hold.Settings{Name: "fake", Workers: workers, Watchdog: watchdog.DefaultTimeout, LostAfter: watchdog.DefaultLostAfter})
+	l := New(device, claim.Settings{Name: "fake", Workers: workers, Watchdog: watchdog.DefaultTimeout, LostAfter: watchdog.DefaultLostAfter})
 	tb.Cleanup(func() {
 		ctx := context.Background()
 		assert.NoError(tb, l.Close(ctx, ctx))
@@ -97,17 +97,17 @@ func newLedger(tb testing.TB, device *fake) *Ledger {
 	return l
 }
 
-func open(tb testing.TB, l *Ledger, thread driver.ThreadID, rows tally.Rows) tally.Account {
+func open(tb testing.TB, l *Ledger, thread driver.ThreadID, rows account.Rows) account.Account {
 	tb.Helper()
 	a, err := l.Open(tb.Context(), one, thread, rows)
 	require.NoError(tb, err)
 	return a
 }
 
-func read(tb testing.TB, a tally.Account) uint64 {
+func read(tb testing.TB, a account.Account) uint64 {
 	tb.Helper()
 	var sums [1]uint64
-	require.NoError(tb, a.Wait(tb.Context(), a.Cut(tally.Read)))
+	require.NoError(tb, a.Wait(tb.Context(), a.Cut(account.Read)))
 	require.NoError(tb, a.Sums(sums[:]))
 	return sums[0]
 }
@@ -123,7 +123,7 @@ func TestAnEpochNeverBeginsInsideARange(t *testing.T) {
 	assert.EqualValues(t, 1, read(t, second))
 
 	device.join()
-	require.NoError(t, second.Wait(t.Context(), second.Cut(tally.Reset)))
+	require.NoError(t, second.Wait(t.Context(), second.Cut(account.Reset)))
 	second.Commit(nil)
 	device.join()
 	assert.EqualValues(t, 1, read(t, second))
@@ -142,7 +142,7 @@ func TestARangeThatCannotBeClosedFailsTheDevice(t *testing.T) {
 	l := newLedger(t, device)
 	a := open(t, l, 0, nil)
 	device.join()
-	require.ErrorIs(t, a.Wait(t.Context(), a.Cut(tally.Read)), device.refusal)
+	require.ErrorIs(t, a.Wait(t.Context(), a.Cut(account.Read)), device.refusal)
 	_, err := l.Open(t.Context(), one, 0, nil)
 	require.ErrorIs(t, err, device.refusal, "a new set would miss the launches that join the dead range")
 }
@@ -181,11 +181,11 @@ func TestTheWatchdogSleepsWhileNothingIsOutstanding(t *testing.T) {
 type spy struct {
 	stacks   bool
 	selected int
-	rows     []tally.Row
+	rows     []account.Row
 }
 
-func (s *spy) Stacks() bool      { return s.stacks }
-func (s *spy) Add(row tally.Row) { s.rows = append(s.rows, row) }
+func (s *spy) Stacks() bool        { return s.stacks }
+func (s *spy) Add(row account.Row) { s.rows = append(s.rows, row) }
 
 func (s *spy) Select(string) uint64 {
 	s.selected++
@@ -202,7 +202,7 @@ func TestFlagsSwitchTheirWorkAndNoOther(t *testing.T) {
 				l := newLedger(t, device)
 				base := open(t, l, 0, nil)
 				var thread driver.ThreadID
-				var rows tally.Rows
+				var rows account.Rows
 				if scoped != 0 {
 					thread = 7
 				}
@@ -282,7 +282,7 @@ func BenchmarkDispatch(b *testing.B) {
 // BenchmarkReadAfterHistory times an idle read after much has happened, against
 // one after 1,000 dispatches, in alternating batches.
 func BenchmarkReadAfterHistory(b *testing.B) {
-	prepare := func(b *testing.B, dispatches, threads int) tally.Account {
+	prepare := func(b *testing.B, dispatches, threads int) account.Account {
 		device := new(fake)
 		l := newLedger(b, device)
 		a := open(b, l, 0, nil)
@@ -299,7 +299,7 @@ func BenchmarkReadAfterHistory(b *testing.B) {
 	for _, history := range []struct{ dispatches, threads int }{{10_000_000, 0}, {1000, 1000}} {
 		b.Run(fmt.Sprintf("dispatches=%d/threads=%d", history.dispatches, history.threads), func(b *testing.B) {
 			const batch = 1000
-			accounts := [2]tally.Account{prepare(b, 1000, 0), prepare(b, history.dispatches, history.threads)}
+			accounts := [2]account.Account{prepare(b, 1000, 0), prepare(b, history.dispatches, history.threads)}
 			var spent [2]time.Duration
 			sums := make([]uint64, 1)
 			for b.Loop() {

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/tally"
-	"github.com/wavecount/wavecount/internal/thread"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/thread"
 )
 
 // stackDepth bounds the frames kept for one launch.
@@ -24,7 +24,7 @@ type rowDetail struct {
 }
 
 type selection struct {
-	account   *account
+	account   *ledgerAccount
 	iteration uint64
 }
 
@@ -73,7 +73,7 @@ func describe(id driver.ThreadID, flags driver.Flags) *rowDetail {
 }
 
 func (l *Ledger) selectRows(e *entry, detail *rowDetail) {
-	for _, group := range [...][]*account{l.everyone, l.threads[e.launch.Thread]} {
+	for _, group := range [...][]*ledgerAccount{l.everyone, l.threads[e.launch.Thread]} {
 		for _, a := range group {
 			if a.rows == nil || !a.covers(e.ticket) {
 				continue
@@ -171,8 +171,8 @@ func emitRows(e *entry, record driver.Record) {
 		}
 		own := record
 		own.Values = make([]uint64, len(a.columns))
-		tally.Fold(own.Values, record.Values, a.columns)
-		a.rows.Add(tally.Row{
+		account.Fold(own.Values, record.Values, a.columns)
+		a.rows.Add(account.Row{
 			Ticket: e.ticket, Launch: e.launch, Iteration: s.iteration,
 			Region: e.rows.region, Stack: e.rows.stack, Record: own,
 		})
@@ -207,7 +207,7 @@ func (l *Ledger) lost(e *entry, cause error) error {
 // would have had them. A driver with ranges may stop counting after a loss,
 // until its next Configure, so there an account that is starting fails too.
 func (l *Ledger) void(e *entry, err error) {
-	for _, group := range [...][]*account{l.everyone, l.threads[e.launch.Thread]} {
+	for _, group := range [...][]*ledgerAccount{l.everyone, l.threads[e.launch.Thread]} {
 		for _, a := range group {
 			if a.covers(e.ticket) || l.ranges && e.ticket <= a.from {
 				a.fail(err)

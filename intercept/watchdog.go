@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/tally"
-	"github.com/wavecount/wavecount/internal/watchdog"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/watchdog"
 )
 
 const (
@@ -23,8 +23,8 @@ func (e *entry) notice(now time.Duration) {
 	}
 }
 
-func (e *entry) pending() tally.Dispatch {
-	d := tally.Dispatch{Kernel: e.kernel(), Thread: int(e.launch.Thread), Finished: e.launch.Stage == driver.Finished}
+func (e *entry) pending() account.Dispatch {
+	d := account.Dispatch{Kernel: e.kernel(), Thread: int(e.launch.Thread), Finished: e.launch.Stage == driver.Finished}
 	if e.seen != 0 {
 		d.Age = watchdog.Now() - e.seen
 	}
@@ -32,7 +32,7 @@ func (e *entry) pending() tally.Dispatch {
 }
 
 func (l *Ledger) pendingError(from, cut driver.Ticket, cause error) error {
-	err := &tally.PendingError{Device: l.hold.Name, Cause: cause}
+	err := &account.PendingError{Device: l.hold.Name, Cause: cause}
 	for e := range l.tickets.between(from, cut) {
 		if err.Count++; err.Count <= listedPending {
 			err.Oldest = append(err.Oldest, e.pending())

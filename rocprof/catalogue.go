@@ -9,13 +9,13 @@ import (
 	"sync"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/expr"
-	"github.com/wavecount/wavecount/internal/rocsdk"
+	"github.com/wavecount/wavecount/internal/amd/metric"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
 )
 
 // catalogue is one GPU's counters. It asks the SDK about them at first need.
 type catalogue struct {
-	gpu  *rocsdk.GPU
+	gpu  *sdk.GPU
 	load func() (*counterList, error)
 }
 
@@ -25,11 +25,11 @@ type counterList struct {
 }
 
 type counter struct {
-	rocsdk.Counter
-	dimensions func() ([]rocsdk.Dimension, error)
+	sdk.Counter
+	dimensions func() ([]sdk.Dimension, error)
 }
 
-func newCatalogue(gpu *rocsdk.GPU) (*catalogue, error) {
+func newCatalogue(gpu *sdk.GPU) (*catalogue, error) {
 	ids, err := gpu.CounterIDs()
 	if err != nil {
 		return nil, err
@@ -44,7 +44,7 @@ func newCatalogue(gpu *rocsdk.GPU) (*catalogue, error) {
 			if all.byName[info.Name] != nil {
 				continue
 			}
-			c := &counter{info, sync.OnceValues(func() ([]rocsdk.Dimension, error) { return gpu.Dimensions(info) })}
+			c := &counter{info, sync.OnceValues(func() ([]sdk.Dimension, error) { return gpu.Dimensions(info) })}
 			all.byName[c.Name], all.sorted = c, append(all.sorted, c)
 		}
 		slices.SortFunc(all.sorted, func(a, b *counter) int { return strings.Compare(a.Name, b.Name) })
@@ -63,29 +63,29 @@ func (c *catalogue) find(name string) (*counter, error) {
 	return nil, &driver.Error{Kind: driver.ErrUnknownEvent, Detail: c.gpu.Arch + " has no counter " + name}
 }
 
-// Lookup implements expr.Catalogue.
-func (c *catalogue) Lookup(name string) (expr.Definition, error) {
+// Lookup implements metric.Catalogue.
+func (c *catalogue) Lookup(name string) (metric.Definition, error) {
 	found, err := c.find(name)
 	if err != nil {
-		return expr.Definition{}, err
+		return metric.Definition{}, err
 	}
 	if found.Expression != "" {
-		return expr.Definition{Expression: found.Expression}, nil
+		return metric.Definition{Expression: found.Expression}, nil
 	}
 	if found.Constant {
 		value, known := c.gpu.Property(name)
 		if !known {
-			return expr.Definition{}, &driver.Error{Kind: driver.ErrUnsupported, Detail: "the value of the constant " + name + " is not known"}
+			return metric.Definition{}, &driver.Error{Kind: driver.ErrUnsupported, Detail: "the value of the constant " + name + " is not known"}
 		}
-		return expr.Definition{Constant: true, Value: value}, nil
+		return metric.Definition{Constant: true, Value: value}, nil
 	}
 	dimensions, err := found.dimensions()
 	if err != nil {
-		return expr.Definition{}, &driver.Error{Kind: driver.ErrUnsupported, Detail: "this ROCm defines " + name + " but cannot count it", Cause: err}
+		return metric.Definition{}, &driver.Error{Kind: driver.ErrUnsupported, Detail: "this ROCm defines " + name + " but cannot count it", Cause: err}
 	}
-	definition := expr.Definition{Block: found.Block}
+	definition := metric.Definition{Block: found.Block}
 	for _, d := range dimensions {
-		definition.Dimensions = append(definition.Dimensions, expr.Dimension(d))
+		definition.Dimensions = append(definition.Dimensions, metric.Dimension(d))
 	}
 	return definition, nil
 }

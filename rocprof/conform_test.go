@@ -14,23 +14,23 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/hip"
-	"github.com/wavecount/wavecount/internal/launch/launchtest"
-	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
+	"github.com/wavecount/wavecount/internal/amd/hip"
+	"github.com/wavecount/wavecount/internal/kernels/kernelstest"
 	"github.com/wavecount/wavecount/internal/testenv"
 	"github.com/wavecount/wavecount/rocprof"
 )
 
 func TestConformance(t *testing.T) {
-	for _, abi := range rocmtest.ABIs() {
+	for _, abi := range amdtest.ABIs() {
 		for _, mode := range modes {
 			t.Run(abi.String()+" "+mode.String(), func(t *testing.T) {
-				on(t, rocmtest.Machine{ABI: abi}, func(t *testing.T) {
-					launchtest.Conform(t, rocprof.New(), mode, hip.NewRuntime)
+				on(t, amdtest.Machine{ABI: abi}, func(t *testing.T) {
+					kernelstest.Conform(t, rocprof.New(), mode, hip.NewRuntime)
 					if mode == counters.Sampling {
-						assert.Zero(t, rocmtest.Counting.Get(), "a context was left running")
+						assert.Zero(t, amdtest.Counting.Get(), "a context was left running")
 					}
-					assert.Zero(t, rocmtest.BrokenCaptures.Get())
+					assert.Zero(t, amdtest.BrokenCaptures.Get())
 				})
 			})
 		}
@@ -40,7 +40,7 @@ func TestConformance(t *testing.T) {
 func TestFaultingKernel(t *testing.T) {
 	for _, mode := range modes {
 		t.Run(mode.String(), func(t *testing.T) {
-			on(t, rocmtest.Machine{}, func(t *testing.T) { launchtest.Fault(t, rocprof.New(), mode, hip.NewRuntime) })
+			on(t, amdtest.Machine{}, func(t *testing.T) { kernelstest.Fault(t, rocprof.New(), mode, hip.NewRuntime) })
 		})
 	}
 }
@@ -54,7 +54,7 @@ func TestConformanceOnHardware(t *testing.T) {
 	}
 	require.NoError(t, err)
 	require.NoError(t, lib.Close())
-	launchtest.Conform(t, rocprof.New(), lib.Mode(), hip.NewRuntime)
+	kernelstest.Conform(t, rocprof.New(), lib.Mode(), hip.NewRuntime)
 }
 
 func TestTheReproducer(t *testing.T) {
@@ -69,7 +69,7 @@ func TestTheReproducer(t *testing.T) {
 		t.Run(mode.String(), func(t *testing.T) {
 			var log strings.Builder
 			cmd := exec.CommandContext(t.Context(), program, "--backend", "rocm", "--mode", mode.String(), "--rounds", "2000", "--threads", "4", "--json")
-			cmd.Env, cmd.Stderr = rocmtest.Machine{}.Environ(t), &log
+			cmd.Env, cmd.Stderr = amdtest.Machine{}.Environ(t), &log
 			out, err := cmd.Output()
 			require.NoError(t, err, "%s%s", out, &log)
 
@@ -93,7 +93,7 @@ func TestTheReproducer(t *testing.T) {
 
 	t.Run("a GPU that counts wrongly", func(t *testing.T) {
 		cmd := exec.CommandContext(t.Context(), program, "--backend", "rocm", "--rounds", "1")
-		cmd.Env = rocmtest.Machine{Env: []string{rocmtest.Waves.Env(1)}}.Environ(t)
+		cmd.Env = amdtest.Machine{Env: []string{amdtest.Waves.Env(1)}}.Environ(t)
 		out, _ := cmd.CombinedOutput()
 		assert.Equal(t, 1, cmd.ProcessState.ExitCode(), "%s", out)
 	})

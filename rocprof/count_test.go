@@ -15,20 +15,20 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/hip"
-	"github.com/wavecount/wavecount/internal/launch"
-	"github.com/wavecount/wavecount/internal/rocmtest"
-	"github.com/wavecount/wavecount/internal/thread"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
+	"github.com/wavecount/wavecount/internal/amd/hip"
+	"github.com/wavecount/wavecount/internal/core/thread"
+	"github.com/wavecount/wavecount/internal/kernels"
 )
 
 func TestReadWaitsForARecordThatFollowsTheCompletion(t *testing.T) {
-	intercepting(t, rocmtest.Machine{}, func(r rig) {
+	intercepting(t, amdtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.start("rocm:::SQ_WAVES:device=0")
 		r.expect(set, 0)
 		for round := range uint64(3) {
-			rocmtest.Hold.Set(1)
+			amdtest.Hold.Set(1)
 			r.run(s, 1)
-			rocmtest.Held.Await(1)
+			amdtest.Held.Await(1)
 
 			values, pending, err := set.Peek()
 			assert.Equal(r, []uint64{round * waves}, r.counts(values, err))
@@ -36,22 +36,22 @@ func TestReadWaitsForARecordThatFollowsTheCompletion(t *testing.T) {
 			_, err = set.Read(r.briefly())
 			require.ErrorIs(r, err, context.DeadlineExceeded)
 
-			go rocmtest.Hold.Set(0)
+			go amdtest.Hold.Set(0)
 			r.expect(set, (round+1)*waves)
 			r.expect(set, (round+1)*waves)
-			rocmtest.Held.Await(0)
+			amdtest.Held.Await(0)
 		}
 		assert.Equal(r, []uint64{3 * waves}, r.counts(set.Stop(r.ctx)))
 	})
 }
 
 func TestCountsAreNotNarrowed(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+	inEachMode(t, amdtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.start("SQ_WAVES")
 		for _, pair := range [][2]int64{{3_000_000_000, 3_000_000_000}, {1 << 53, 1}} {
 			require.NoError(r, set.Reset(r.ctx))
 			for _, n := range pair {
-				rocmtest.Waves.Set(n)
+				amdtest.Waves.Set(n)
 				r.run(s, 1)
 			}
 			r.expect(set, uint64(pair[0]+pair[1]))
@@ -60,7 +60,7 @@ func TestCountsAreNotNarrowed(t *testing.T) {
 }
 
 func TestASetTooLargeForABlockIsRefusedWhole(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+	inEachMode(t, amdtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.set()
 		five := []string{"TCC_REQ", "TCC_HIT", "TCC_MISS", "TCC_EA_RDREQ", "TCC_EA_WRREQ"}
 		err := set.Add(five...)
@@ -69,7 +69,7 @@ func TestASetTooLargeForABlockIsRefusedWhole(t *testing.T) {
 			assert.ErrorContains(r, err, word)
 		}
 		assert.Empty(r, set.Events())
-		assert.Zero(r, rocmtest.LiveConfigs.Get())
+		assert.Zero(r, amdtest.LiveConfigs.Get())
 
 		require.NoError(r, set.Add(five[:4]...))
 		require.NoError(r, set.Start(r.ctx))
@@ -81,7 +81,7 @@ func TestASetTooLargeForABlockIsRefusedWhole(t *testing.T) {
 func TestDerivedAndPortableEvents(t *testing.T) {
 	for _, arch := range []string{"gfx90a", "gfx942"} {
 		t.Run(arch, func(t *testing.T) {
-			intercepting(t, rocmtest.Machine{GPUs: []string{arch}}, func(r rig) {
+			intercepting(t, amdtest.Machine{GPUs: []string{arch}}, func(r rig) {
 				s := r.stream(0)
 				for name, want := range map[string]struct {
 					value float64
@@ -90,10 +90,10 @@ func TestDerivedAndPortableEvents(t *testing.T) {
 				}{
 					"gpu:::waves":           {2 * waves, "waves", true},
 					"gpu:::instructions":    {2 * 20 * waves, "instructions", true},
-					"gpu:::bytes_read":      {2 * 8 * launch.Items, "bytes", false},
-					"gpu:::bytes_written":   {2 * 4 * launch.Items, "bytes", false},
+					"gpu:::bytes_read":      {2 * 8 * kernels.Items, "bytes", false},
+					"gpu:::bytes_written":   {2 * 4 * kernels.Items, "bytes", false},
 					"gpu:::busy":            {90, "%", false},
-					"rocp_sdk:::FETCH_SIZE": {2 * 8 * launch.Items / 1024, "KiB", false},
+					"rocp_sdk:::FETCH_SIZE": {2 * 8 * kernels.Items / 1024, "KiB", false},
 					"GRBM_COUNT":            {2 * 10 * waves, "cycles", false},
 					"VALUBusy":              {100 * 26 / 104, "%", false},
 					"MeanOccupancyPerCU":    {416.0 / 9 / 104, "", false},
@@ -116,9 +116,9 @@ func TestDerivedAndPortableEvents(t *testing.T) {
 }
 
 func TestRowsDescribeEachDispatch(t *testing.T) {
-	for _, abi := range rocmtest.ABIs() {
+	for _, abi := range amdtest.ABIs() {
 		t.Run(abi.String(), func(t *testing.T) {
-			intercepting(t, rocmtest.Machine{ABI: abi}, func(r rig) {
+			intercepting(t, amdtest.Machine{ABI: abi}, func(r rig) {
 				runtime.LockOSThread()
 				defer runtime.UnlockOSThread()
 				var rows []counters.Kernel
@@ -145,16 +145,16 @@ func TestRowsDescribeEachDispatch(t *testing.T) {
 }
 
 func TestEightLaunchersAReaderAndASecondSet(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{}, func(r rig) {
-		kernels, err := hip.NewRuntime(0)
+	inEachMode(t, amdtest.Machine{}, func(r rig) {
+		loaded, err := hip.NewRuntime(0)
 		require.NoError(r, err)
 		set := r.start("SQ_WAVES")
 		var launchers sync.WaitGroup
 		for range 8 {
 			launchers.Go(func() {
-				s, err := kernels.NewStream()
+				s, err := loaded.NewStream()
 				for i := 0; i < 100 && err == nil; i++ {
-					err = s.Launch(launch.VecAdd)
+					err = s.Launch(kernels.VecAdd)
 				}
 				if assert.NoError(r, err) {
 					assert.NoError(r, s.Synchronize())
@@ -169,7 +169,7 @@ func TestEightLaunchersAReaderAndASecondSet(t *testing.T) {
 		launchers.Wait()
 		r.expect(set, 13_107_200)
 
-		s, err := kernels.NewStream()
+		s, err := loaded.NewStream()
 		require.NoError(r, err)
 		second := r.start("SQ_WAVES")
 		r.run(s, 1)
@@ -180,7 +180,7 @@ func TestEightLaunchersAReaderAndASecondSet(t *testing.T) {
 }
 
 func TestStartReadAndStopOnThreeThreads(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{GPUs: []string{"gfx90a", "gfx90a"}}, func(r rig) {
+	inEachMode(t, amdtest.Machine{GPUs: []string{"gfx90a", "gfx90a"}}, func(r rig) {
 		s, set := r.stream(0), r.set("SQ_WAVES:device=0")
 		for _, step := range []func(){
 			func() { assert.NoError(r, set.Start(r.ctx)) },
@@ -201,38 +201,38 @@ func TestStartReadAndStopOnThreeThreads(t *testing.T) {
 }
 
 func TestStopWithAKernelInFlight(t *testing.T) {
-	intercepting(t, rocmtest.Machine{}, func(r rig) {
+	intercepting(t, amdtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.set("SQ_WAVES")
-		rocmtest.KernelMicroseconds.Set(100)
+		amdtest.KernelMicroseconds.Set(100)
 		for range 1000 {
 			require.NoError(r, set.Start(r.ctx))
-			require.NoError(r, s.Launch(launch.VecAdd))
+			require.NoError(r, s.Launch(kernels.VecAdd))
 			require.Equal(r, []uint64{waves}, r.counts(set.Stop(r.ctx)))
 			r.run(s, 1)
 		}
-		assert.EqualValues(r, 1, rocmtest.LiveConfigs.Get())
+		assert.EqualValues(r, 1, amdtest.LiveConfigs.Get())
 	})
 }
 
 // The stand-in aborts if the dispatch context starts or stops under any kernel.
 func TestStartStopAndCloseUnderAnUncountedKernel(t *testing.T) {
-	intercepting(t, rocmtest.Machine{GPUs: fourGPUs[:2]}, func(r rig) {
+	intercepting(t, amdtest.Machine{GPUs: fourGPUs[:2]}, func(r rig) {
 		other := r.stream(1)
-		rocmtest.Pause.Set(1)
-		require.NoError(r, other.Launch(launch.VecAdd))
+		amdtest.Pause.Set(1)
+		require.NoError(r, other.Launch(kernels.VecAdd))
 		for range 2 {
 			assert.Equal(r, []uint64{0}, r.counts(r.start("SQ_WAVES:device=0").Stop(r.ctx)))
 			require.NoError(r, r.lib.Close())
 			r = open(r.T, counters.Intercept)
 		}
-		rocmtest.Pause.Set(0)
+		amdtest.Pause.Set(0)
 		require.NoError(r, other.Synchronize())
 		countOnce(r)
 	})
 }
 
 func TestSamplingStartsOnManyDevicesAtOnce(t *testing.T) {
-	on(t, rocmtest.Machine{GPUs: fourGPUs}, func(t *testing.T) {
+	on(t, amdtest.Machine{GPUs: fourGPUs}, func(t *testing.T) {
 		r := open(t, counters.Sampling)
 		var starters sync.WaitGroup
 		for device := range fourGPUs {
@@ -250,36 +250,36 @@ func TestSamplingStartsOnManyDevicesAtOnce(t *testing.T) {
 }
 
 func TestAStalledKernelEndsAfterClose(t *testing.T) {
-	intercepting(t, rocmtest.Machine{}, func(r rig) {
+	intercepting(t, amdtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.start("SQ_WAVES")
-		rocmtest.Pause.Set(1)
-		require.NoError(r, s.Launch(launch.VecAdd))
+		amdtest.Pause.Set(1)
+		require.NoError(r, s.Launch(kernels.VecAdd))
 		_, err := set.Stop(r.ctx)
 		require.ErrorIs(r, err, counters.ErrStalled)
 		assert.ErrorContains(r, err, "vecadd")
 		require.NoError(r, r.lib.Close())
 
-		rocmtest.Pause.Set(0)
+		amdtest.Pause.Set(0)
 		require.NoError(r, s.Synchronize())
 		countOnce(open(r.T, counters.Intercept))
 	}, counters.WithWatchdog(20*time.Millisecond), counters.WithErrorHandler(func(error) {}))
 }
 
 func TestShuffledDoubledMissingAndLateRecords(t *testing.T) {
-	intercepting(t, rocmtest.Machine{}, func(r rig) {
+	intercepting(t, amdtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.start("SQ_WAVES")
-		rocmtest.Hold.Set(1)
-		rocmtest.Double.Set(77)
+		amdtest.Hold.Set(1)
+		amdtest.Double.Set(77)
 		r.run(s, 9999)
-		rocmtest.Held.Await(9999)
-		rocmtest.Hold.Set(0)
+		amdtest.Held.Await(9999)
+		amdtest.Hold.Set(0)
 		r.expect(set, 9999*waves)
 
 		// This record stays away until the library has closed.
-		rocmtest.Held.Await(0)
-		rocmtest.Late.Set(1)
+		amdtest.Held.Await(0)
+		amdtest.Late.Set(1)
 		r.run(s, 1)
-		rocmtest.Held.Await(1)
+		amdtest.Held.Await(1)
 		_, err := set.Read(r.briefly())
 		var pending *counters.PendingError
 		require.ErrorAs(r, err, &pending)
@@ -289,17 +289,17 @@ func TestShuffledDoubledMissingAndLateRecords(t *testing.T) {
 		// The next library's first ticket must not be taken for it.
 		next := open(r.T, counters.Intercept)
 		again := next.start("SQ_WAVES")
-		rocmtest.Late.Set(0)
-		rocmtest.Held.Await(0)
+		amdtest.Late.Set(0)
+		amdtest.Held.Await(0)
 		next.run(s, 1)
 		next.expect(again, waves)
 	}, counters.WithLostAfter(time.Hour), counters.WithErrorHandler(func(error) {}))
 }
 
 func TestARecordThatIsMissingOrShortIsLost(t *testing.T) {
-	for _, fault := range []rocmtest.Knob{rocmtest.Drop, rocmtest.Truncate} {
+	for _, fault := range []amdtest.Knob{amdtest.Drop, amdtest.Truncate} {
 		t.Run(string(fault), func(t *testing.T) {
-			intercepting(t, rocmtest.Machine{}, func(r rig) {
+			intercepting(t, amdtest.Machine{}, func(r rig) {
 				s, set := r.stream(0), r.start("SQ_WAVES")
 				fault.Set(1)
 				r.run(s, 1)
@@ -314,11 +314,11 @@ func TestARecordThatIsMissingOrShortIsLost(t *testing.T) {
 }
 
 func TestABadSampleIsAnError(t *testing.T) {
-	for fault, word := range map[rocmtest.Knob]string{
-		rocmtest.Truncate: "empty sample", rocmtest.Reset: "went backwards", rocmtest.SampleStatus: "sample_device_counting_service",
+	for fault, word := range map[amdtest.Knob]string{
+		amdtest.Truncate: "empty sample", amdtest.Reset: "went backwards", amdtest.SampleStatus: "sample_device_counting_service",
 	} {
 		t.Run(string(fault), func(t *testing.T) {
-			on(t, rocmtest.Machine{}, func(t *testing.T) {
+			on(t, amdtest.Machine{}, func(t *testing.T) {
 				r := open(t, counters.Sampling, counters.WithErrorHandler(func(error) {}))
 				s, set := r.stream(0), r.start("SQ_WAVES")
 				r.run(s, 1)
@@ -337,7 +337,7 @@ func TestABadSampleIsAnError(t *testing.T) {
 }
 
 func TestDispatchFromAnotherThread(t *testing.T) {
-	intercepting(t, rocmtest.Machine{Env: []string{"AMD_DIRECT_DISPATCH=0"}}, func(r rig) {
+	intercepting(t, amdtest.Machine{Env: []string{"AMD_DIRECT_DISPATCH=0"}}, func(r rig) {
 		s, all, own := r.stream(0), r.start("SQ_WAVES"), r.set("SQ_WAVES")
 		require.NoError(r, own.SetScope(counters.ThreadScope))
 		require.NoError(r, own.Start(r.ctx))
@@ -350,7 +350,7 @@ func TestDispatchFromAnotherThread(t *testing.T) {
 }
 
 func TestAnotherToolIsCountingDispatches(t *testing.T) {
-	intercepting(t, rocmtest.Machine{Env: []string{rocmtest.StartStatus.Env(12)}}, func(r rig) {
+	intercepting(t, amdtest.Machine{Env: []string{amdtest.StartStatus.Env(12)}}, func(r rig) {
 		err := r.set("SQ_WAVES").Start(r.ctx)
 		require.ErrorIs(r, err, counters.ErrBusy)
 		assert.ErrorContains(r, err, "rocprofiler_start_context returned 12")
@@ -358,7 +358,7 @@ func TestAnotherToolIsCountingDispatches(t *testing.T) {
 }
 
 func TestForbiddenThenTakenThenFree(t *testing.T) {
-	on(t, rocmtest.Machine{}, func(t *testing.T) {
+	on(t, amdtest.Machine{}, func(t *testing.T) {
 		r := open(t, counters.Sampling)
 		s, set := r.stream(0), r.set("SQ_WAVES")
 		for _, refusal := range []struct {
@@ -369,15 +369,15 @@ func TestForbiddenThenTakenThenFree(t *testing.T) {
 			{40, counters.ErrPermission, "rocprofiler_start_context returned 40 (ROCPROFILER_STATUS_ERROR_PERMISSION_DENIED)", "CAP_PERFMON"},
 			{12, counters.ErrBusy, "rocprofiler_start_context returned 12 (ROCPROFILER_STATUS_ERROR_CONTEXT_CONFLICT)", "rocprofv3"},
 		} {
-			rocmtest.StartStatus.Set(refusal.status)
+			amdtest.StartStatus.Set(refusal.status)
 			err := set.Start(r.ctx)
 			require.ErrorIs(r, err, refusal.kind)
 			assert.ErrorContains(r, err, refusal.call)
 			assert.ErrorContains(r, err, refusal.remedy)
 			assert.Equal(r, counters.Stopped, set.State())
-			assert.Zero(r, rocmtest.Counting.Get())
+			assert.Zero(r, amdtest.Counting.Get())
 		}
-		rocmtest.StartStatus.Set(0)
+		amdtest.StartStatus.Set(0)
 		require.NoError(r, set.Start(r.ctx))
 		r.run(s, 1)
 		r.expect(set, waves)

@@ -12,29 +12,29 @@ import (
 	"sync"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/expr"
-	"github.com/wavecount/wavecount/internal/hip"
-	"github.com/wavecount/wavecount/internal/rocsdk"
+	"github.com/wavecount/wavecount/internal/amd/hip"
+	"github.com/wavecount/wavecount/internal/amd/metric"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
 )
 
 // device is the part of a GPU that both modes share.
 type device struct {
-	tool      *rocsdk.Tool
+	tool      *sdk.Tool
 	hip       *hip.API
-	gpu       *rocsdk.GPU
+	gpu       *sdk.GPU
 	info      driver.DeviceInfo
 	catalogue *catalogue
-	compiler  *expr.Compiler
+	compiler  *metric.Compiler
 
 	mu sync.Mutex // covers configs
 	// configs are kept for good, by their counters. The SDK aborts when a
 	// dispatch meets a destroyed config, and leaks memory for each new one that
 	// it samples with.
-	configs map[string]rocsdk.Config
+	configs map[string]sdk.Config
 }
 
 func (c *conn) newDevice(index int, at place) *device {
-	d := &device{tool: c.tool, hip: c.hip, gpu: at.gpu, configs: map[string]rocsdk.Config{}}
+	d := &device{tool: c.tool, hip: c.hip, gpu: at.gpu, configs: map[string]sdk.Config{}}
 	d.info = driver.DeviceInfo{Index: index, Name: "AMD GPU", PCIAddress: at.address, Unusable: at.err}
 	if at.err != nil {
 		return d
@@ -44,7 +44,7 @@ func (c *conn) newDevice(index int, at place) *device {
 	d.info.Warnings = warnings(c.tool, index, d.gpu)
 	if d.info.Unusable = d.gpu.Err(); d.info.Unusable == nil {
 		d.catalogue, d.info.Unusable = newCatalogue(d.gpu)
-		d.compiler = expr.NewCompiler(d.catalogue, c.tool.Mode)
+		d.compiler = metric.NewCompiler(d.catalogue, c.tool.Mode)
 	}
 	return d
 }
@@ -149,7 +149,7 @@ func (d *device) Check(counters []driver.Counter) error {
 	return d.gpu.DestroyConfig(config)
 }
 
-func (d *device) newConfig(p *plan) (rocsdk.Config, error) {
+func (d *device) newConfig(p *plan) (sdk.Config, error) {
 	config, err := d.gpu.NewConfig(p.ids)
 	var refusal *driver.Error
 	if errors.Is(err, driver.ErrConflict) && errors.As(err, &refusal) {

@@ -11,21 +11,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
 )
 
 var fourGPUs = []string{"gfx90a", "gfx90a", "gfx90a", "gfx90a"}
 
 func TestDeviceIsHIPsOrdinal(t *testing.T) {
-	for name, m := range map[string]rocmtest.Machine{
+	for name, m := range map[string]amdtest.Machine{
 		"indices":                   {Env: []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}},
-		"6.3":                       {Env: []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}, ABI: rocmtest.ROCm63},
-		"UUIDs":                     {Env: []string{"ROCR_VISIBLE_DEVICES=" + rocmtest.UUID(3) + ",0", "CUDA_VISIBLE_DEVICES=0"}},
-		"partitions":                {Env: []string{"HIP_VISIBLE_DEVICES=3", rocmtest.Partitioned.Env(1)}},
-		"partitions at one address": {Env: []string{"HIP_VISIBLE_DEVICES=3", rocmtest.Partitioned.Env(2)}},
+		"6.3":                       {Env: []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}, ABI: amdtest.ROCm63},
+		"UUIDs":                     {Env: []string{"ROCR_VISIBLE_DEVICES=" + amdtest.UUID(3) + ",0", "CUDA_VISIBLE_DEVICES=0"}},
+		"partitions":                {Env: []string{"HIP_VISIBLE_DEVICES=3", amdtest.Partitioned.Env(1)}},
+		"partitions at one address": {Env: []string{"HIP_VISIBLE_DEVICES=3", amdtest.Partitioned.Env(2)}},
 		// No mask shows these, so only HIP's answer helps.
-		"skipped GPUs":       {Env: []string{rocmtest.Skipped.Env(3)}},
-		"skipped partitions": {Env: []string{rocmtest.Skipped.Env(3), rocmtest.Partitioned.Env(1)}},
+		"skipped GPUs":       {Env: []string{amdtest.Skipped.Env(3)}},
+		"skipped partitions": {Env: []string{amdtest.Skipped.Env(3), amdtest.Partitioned.Env(1)}},
 	} {
 		m.GPUs = fourGPUs
 		t.Run(name, func(t *testing.T) {
@@ -35,18 +35,18 @@ func TestDeviceIsHIPsOrdinal(t *testing.T) {
 				address := cmp.Or(map[string]string{
 					"partitions": "0000:10:00.3", "skipped partitions": "0000:10:00.3", "partitions at one address": "0000:10:00.0",
 				}[name], "0000:40:00.0")
-				assert.Equal(r, []string{rocmtest.UUID(3), address}, []string{gpus[0].UUID, gpus[0].PCIAddress})
+				assert.Equal(r, []string{amdtest.UUID(3), address}, []string{gpus[0].UUID, gpus[0].PCIAddress})
 				countOnce(r)
 				_, err := r.lib.NewEventSet("SQ_WAVES:device=1")
 				assert.ErrorIs(r, err, counters.ErrNoDevice)
-				assert.LessOrEqual(r, rocmtest.LockedGPUs.Get(), int64(1), "hidden GPUs are left to other profilers")
+				assert.LessOrEqual(r, amdtest.LockedGPUs.Get(), int64(1), "hidden GPUs are left to other profilers")
 			})
 		})
 	}
 }
 
 func TestAnAmbiguousPartitionIsNotGuessed(t *testing.T) {
-	m := rocmtest.Machine{GPUs: fourGPUs, Env: []string{rocmtest.Skipped.Env(3), rocmtest.Partitioned.Env(2)}}
+	m := amdtest.Machine{GPUs: fourGPUs, Env: []string{amdtest.Skipped.Env(3), amdtest.Partitioned.Env(2)}}
 	intercepting(t, m, func(r rig) {
 		assert.ErrorContains(r, r.gpus()[0].Err, "4 GPUs at 0000:10:00.0")
 		_, err := r.lib.NewEventSet("rocm:::SQ_WAVES:device=0")
@@ -55,9 +55,9 @@ func TestAnAmbiguousPartitionIsNotGuessed(t *testing.T) {
 }
 
 func TestOneSetOnTwoDevices(t *testing.T) {
-	for _, abi := range []rocmtest.ABI{rocmtest.ROCm70, rocmtest.ROCm72} {
+	for _, abi := range []amdtest.ABI{amdtest.ROCm70, amdtest.ROCm72} {
 		t.Run(abi.String(), func(t *testing.T) {
-			inEachMode(t, rocmtest.Machine{ABI: abi, GPUs: fourGPUs[:2]}, func(r rig) {
+			inEachMode(t, amdtest.Machine{ABI: abi, GPUs: fourGPUs[:2]}, func(r rig) {
 				first, second := r.stream(0), r.stream(1)
 				set := r.start("SQ_WAVES:device=0", "SQ_WAVES:device=1")
 				r.run(second, 2)
@@ -76,7 +76,7 @@ func TestOneSetOnTwoDevices(t *testing.T) {
 }
 
 func TestMixedArchitectures(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{GPUs: []string{"gfx942", "gfx1100", "gfx900"}}, func(r rig) {
+	inEachMode(t, amdtest.Machine{GPUs: []string{"gfx942", "gfx1100", "gfx900"}}, func(r rig) {
 		gpus := r.gpus()
 		require.Len(r, gpus, 3)
 		var catalogues [2][]string

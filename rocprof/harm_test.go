@@ -14,25 +14,25 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/capture"
-	"github.com/wavecount/wavecount/internal/launch"
-	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
+	"github.com/wavecount/wavecount/internal/core/capture"
+	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/rocprof"
 )
 
 func TestReadingDuringACapture(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+	inEachMode(t, amdtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.start("SQ_WAVES")
 		graph, err := s.Capture(func() error {
 			for range 3 {
-				if err := s.Launch(launch.VecAdd); err != nil {
+				if err := s.Launch(kernels.VecAdd); err != nil {
 					return err
 				}
-				calls := rocmtest.HIPCalls.Get()
+				calls := amdtest.HIPCalls.Get()
 				var reader sync.WaitGroup
 				reader.Go(func() { r.expect(set, 0) })
 				reader.Wait()
-				assert.Equal(r, calls, rocmtest.HIPCalls.Get(), "Read made a call of HIP")
+				assert.Equal(r, calls, amdtest.HIPCalls.Get(), "Read made a call of HIP")
 			}
 			return nil
 		})
@@ -41,7 +41,7 @@ func TestReadingDuringACapture(t *testing.T) {
 		require.NoError(r, graph.Launch())
 		require.NoError(r, s.Synchronize())
 		r.expect(set, 98_304)
-		assert.Zero(r, rocmtest.BrokenCaptures.Get())
+		assert.Zero(r, amdtest.BrokenCaptures.Get())
 	})
 }
 
@@ -54,9 +54,9 @@ func onAnotherThread(f func()) {
 
 func TestTheRecordOfCaptures(t *testing.T) {
 	const global, perThread = 0, 2
-	for _, abi := range rocmtest.ABIs() {
+	for _, abi := range amdtest.ABIs() {
 		t.Run(abi.String(), func(t *testing.T) {
-			on(t, rocmtest.Machine{ABI: abi}, func(t *testing.T) {
+			on(t, amdtest.Machine{ABI: abi}, func(t *testing.T) {
 				r := open(t, counters.Sampling)
 				runtime.LockOSThread()
 				defer runtime.UnlockOSThread()
@@ -90,7 +90,7 @@ func TestTheRecordOfCaptures(t *testing.T) {
 }
 
 func TestACaptureWaitsForAGuardedCall(t *testing.T) {
-	intercepting(t, rocmtest.Machine{}, func(r rig) {
+	intercepting(t, amdtest.Machine{}, func(r rig) {
 		s := r.stream(0)
 		require.True(r, capture.Enter())
 		done := make(chan error)
@@ -108,18 +108,18 @@ func TestACaptureWaitsForAGuardedCall(t *testing.T) {
 }
 
 func TestAFaultWakesAWaitingRead(t *testing.T) {
-	intercepting(t, rocmtest.Machine{}, func(r rig) {
+	intercepting(t, amdtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.start("SQ_WAVES")
 		r.run(s, 1)
 		r.expect(set, waves)
-		rocmtest.Pause.Set(1)
-		require.NoError(r, s.Launch(launch.Fault))
+		amdtest.Pause.Set(1)
+		require.NoError(r, s.Launch(kernels.Fault))
 		read := make(chan error)
 		go func() {
 			_, err := set.Read(r.ctx)
 			read <- err
 		}()
-		rocmtest.Pause.Set(0)
+		amdtest.Pause.Set(0)
 		require.ErrorIs(r, s.Synchronize(), counters.ErrDeviceFault)
 		assert.ErrorContains(r, <-read, "hipErrorIllegalAddress")
 
@@ -137,17 +137,17 @@ func TestChildProcesses(t *testing.T) {
 		require.NoError(t, err)
 		return string(out)
 	}
-	for _, abi := range []rocmtest.ABI{rocmtest.ROCm64, rocmtest.ROCm70} {
+	for _, abi := range []amdtest.ABI{amdtest.ROCm64, amdtest.ROCm70} {
 		t.Run(abi.String(), func(t *testing.T) {
-			on(t, rocmtest.Machine{ABI: abi}, func(t *testing.T) {
+			on(t, amdtest.Machine{ABI: abi}, func(t *testing.T) {
 				before := descriptors()
 				r := open(t, counters.Intercept)
 				s, set := r.stream(0), r.start("SQ_WAVES")
 				for range 50 {
-					require.NoError(t, s.Launch(launch.VecAdd))
+					require.NoError(t, s.Launch(kernels.VecAdd))
 					require.Equal(t, before, descriptors())
 				}
-				assert.Zero(t, rocmtest.ForkAndExit(), "the wait status of a forked child")
+				assert.Zero(t, amdtest.ForkAndExit(), "the wait status of a forked child")
 				r.run(s, 1)
 				r.expect(set, 51*waves)
 			})
@@ -165,7 +165,7 @@ func (*panickingSink) Flags() driver.Flags { panic("a bug in the core") }
 func (s *panickingSink) Fail(err error) { s.failure = err }
 
 func TestAPanicInACallbackDoesNotReachC(t *testing.T) {
-	on(t, rocmtest.Machine{}, func(t *testing.T) {
+	on(t, amdtest.Machine{}, func(t *testing.T) {
 		conn, err := rocprof.New().Open(t.Context(), driver.Config{Mode: driver.Intercept})
 		require.NoError(t, err)
 		devices, err := conn.Devices(t.Context())
@@ -183,11 +183,11 @@ func TestAPanicInACallbackDoesNotReachC(t *testing.T) {
 }
 
 func TestAFaultThatTheProgramNeverWaitsFor(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+	inEachMode(t, amdtest.Machine{}, func(r rig) {
 		s, set := r.stream(0), r.start("SQ_WAVES")
-		rocmtest.Pause.Set(1)
-		require.NoError(r, s.Launch(launch.Fault))
-		rocmtest.Pause.Set(0)
+		amdtest.Pause.Set(1)
+		require.NoError(r, s.Launch(kernels.Fault))
+		amdtest.Pause.Set(0)
 		for callHIP(r, "hipGetLastError") == 0 {
 			runtime.Gosched()
 		}
@@ -199,9 +199,9 @@ func TestAFaultThatTheProgramNeverWaitsFor(t *testing.T) {
 
 func TestARefusedLaunchIsNoFaultAndKeepsItsError(t *testing.T) {
 	const launchFailure = 719
-	for _, abi := range []rocmtest.ABI{rocmtest.ROCm64, rocmtest.ROCm70} {
+	for _, abi := range []amdtest.ABI{amdtest.ROCm64, amdtest.ROCm70} {
 		t.Run(abi.String(), func(t *testing.T) {
-			on(t, rocmtest.Machine{ABI: abi}, func(t *testing.T) {
+			on(t, amdtest.Machine{ABI: abi}, func(t *testing.T) {
 				// The driver is called directly, so that it polls on the launcher's thread.
 				conn, err := rocprof.New().Open(t.Context(), driver.Config{Mode: driver.Sampling})
 				require.NoError(t, err)

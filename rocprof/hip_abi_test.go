@@ -9,8 +9,8 @@ import (
 	"github.com/ebitengine/purego"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wavecount/wavecount/internal/amd/hip"
 	"github.com/wavecount/wavecount/internal/dl"
-	"github.com/wavecount/wavecount/internal/hip"
 )
 
 // callHIP calls HIP as a program's own binding would, and returns its code.

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
 	"github.com/wavecount/wavecount/internal/dl"
-	"github.com/wavecount/wavecount/internal/rocmtest"
-	"github.com/wavecount/wavecount/internal/rocsdk"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
@@ -32,7 +32,7 @@ func TestLoadedByTheSDKAsATool(t *testing.T) {
 	} {
 		mode := c.mode
 		t.Run(name, func(t *testing.T) {
-			on(t, rocmtest.Machine{GPUs: fourGPUs, Env: c.masks}, func(t *testing.T) {
+			on(t, amdtest.Machine{GPUs: fourGPUs, Env: c.masks}, func(t *testing.T) {
 				path := filepath.Join(t.TempDir(), "tool.so")
 				testenv.CC(t, "-shared", "-fPIC", "-o", path, "testdata/tool.c")
 				tool, err := dl.Open(dl.Local, path)
@@ -42,13 +42,13 @@ func TestLoadedByTheSDKAsATool(t *testing.T) {
 				r := rig{T: t}
 				var set *counters.EventSet
 				ready := func() {
-					calls := rocmtest.HIPCalls.Get()
+					calls := amdtest.HIPCalls.Get()
 					r = open(t, mode)
 					set = r.start("SQ_WAVES:device=0")
-					assert.Equal(t, calls, rocmtest.HIPCalls.Get())
+					assert.Equal(t, calls, amdtest.HIPCalls.Get())
 				}
 				purego.SyscallN(tool.Symbol("set_forward"), purego.NewCallback(func() uintptr {
-					result, err := rocsdk.Host(mode, ready, 0)
+					result, err := sdk.Host(mode, ready, 0)
 					assert.NoError(t, err)
 					return result
 				}))
@@ -57,7 +57,7 @@ func TestLoadedByTheSDKAsATool(t *testing.T) {
 				require.Zero(t, callHIP(r, "hipDeviceSynchronize"))
 				r.expect(set, waves)
 				require.Len(t, r.gpus(), c.devices)
-				assert.Equal(t, rocmtest.UUID(3), r.gpus()[c.devices-1].UUID)
+				assert.Equal(t, amdtest.UUID(3), r.gpus()[c.devices-1].UUID)
 			})
 		})
 	}

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/guard"
-	"github.com/wavecount/wavecount/internal/rocsdk"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
 type interceptor struct{ *device }
@@ -93,7 +93,7 @@ func (in *interception) Synchronize(_ context.Context, cut driver.Ticket) error 
 }
 
 func (in *interception) lookForFault() {
-	defer guard.Recover("the check for a fault", in.sink.Fail)
+	defer worker.Recover("the check for a fault", in.sink.Fail)
 	in.mu.Lock()
 	running := false
 	for _, f := range in.flights {
@@ -128,7 +128,7 @@ func (in *interception) Close(context.Context) error {
 	return nil
 }
 
-func (in *interception) Dispatched(d rocsdk.Dispatch) (rocsdk.Config, uint64) {
+func (in *interception) Dispatched(d sdk.Dispatch) (sdk.Config, uint64) {
 	if in.sink.Flags()&driver.Counting == 0 {
 		return 0, 0
 	}
@@ -175,7 +175,7 @@ func (in *interception) Completed(id uint64) {
 	}
 }
 
-func (in *interception) Recorded(d rocsdk.Dispatch, records []rocsdk.Record, token uint64) {
+func (in *interception) Recorded(d sdk.Dispatch, records []sdk.Record, token uint64) {
 	// The dispatch ID is unique in the process. The token is not: tickets start
 	// again with each ledger, and a record may outlive its own.
 	in.mu.Lock()

@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/rocpath"
-	"github.com/wavecount/wavecount/internal/rocsdk"
+	"github.com/wavecount/wavecount/internal/amd/rocpath"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
 )
 
 const topology = "/sys/class/kfd/kfd/topology/nodes"
@@ -117,7 +117,7 @@ func nodeProperty(node, name string) uint64 {
 
 // uuid spells a GPU's identity as ROCR_VISIBLE_DEVICES takes it. It comes from
 // the kernel because 6.3 does not report it. Some GPUs have none.
-func uuid(g *rocsdk.GPU) string {
+func uuid(g *sdk.GPU) string {
 	if id := nodeProperty(strconv.Itoa(g.Node), "unique_id"); id != 0 {
 		return fmt.Sprintf("GPU-%016x", id)
 	}
@@ -141,26 +141,26 @@ const ownWorkVariable = "WAVECOUNT_ROCM_OWN_WORK"
 // checkMaySample refuses samples that would leave out work in silence. Most
 // blocks count only the queues that are switched on for it. The SDK switches on
 // those that it sees being made, and for the rest it needs the lock.
-func checkMaySample(tool *rocsdk.Tool) error {
+func checkMaySample(tool *sdk.Tool) error {
 	switch {
 	case mayProfile():
 		return nil
 	case tool.Late:
 		return &driver.Error{
 			Kind: driver.ErrPermission, Detail: "HIP started first, and without CAP_PERFMON samples leave out the queues that it had made",
-			Remedy: "open the counters before the program's first call of HIP, or " + rocsdk.PerfmonRemedy,
+			Remedy: "open the counters before the program's first call of HIP, or " + sdk.PerfmonRemedy,
 		}
 	case os.Getenv(ownWorkVariable) != "1":
 		return &driver.Error{
 			Kind: driver.ErrPermission, Detail: "without CAP_PERFMON, samples leave out the kernels of other processes",
-			Remedy: rocsdk.PerfmonRemedy + "; to count only this process's, use intercept mode or set " + ownWorkVariable + "=1",
+			Remedy: sdk.PerfmonRemedy + "; to count only this process's, use intercept mode or set " + ownWorkVariable + "=1",
 		}
 	}
 	return nil
 }
 
 // warnings names the settings that may spoil a GPU's counts. We change none.
-func warnings(tool *rocsdk.Tool, index int, g *rocsdk.GPU) []string {
+func warnings(tool *sdk.Tool, index int, g *sdk.GPU) []string {
 	var list []string
 	if isRDNA3OrLater(g) {
 		path := fmt.Sprintf("/sys/class/drm/renderD%d/device/power_dpm_force_performance_level", g.RenderMinor)
@@ -171,9 +171,9 @@ func warnings(tool *rocsdk.Tool, index int, g *rocsdk.GPU) []string {
 		}
 	}
 	if tool.Mode == driver.Sampling && !mayProfile() {
-		list = append(list, "without CAP_PERFMON, samples leave out other processes, and another profiler can spoil them; "+rocsdk.PerfmonRemedy)
+		list = append(list, "without CAP_PERFMON, samples leave out other processes, and another profiler can spoil them; "+sdk.PerfmonRemedy)
 	}
-	if tool.Mode == driver.Intercept && !rocsdk.DirectDispatch() {
+	if tool.Mode == driver.Intercept && !sdk.DirectDispatch() {
 		list = append(list, "AMD_DIRECT_DISPATCH=0 hides which thread launched a kernel, so thread-scoped sets fail; unset it")
 	}
 	if !tool.Hosted && !tool.TracesHIP() {

@@ -11,25 +11,25 @@ import (
 	"strings"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/rocsdk"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
 )
 
 // place is what stands behind one of HIP's ordinals: a GPU, or the reason that
 // none could be chosen.
 type place struct {
-	gpu     *rocsdk.GPU
+	gpu     *sdk.GPU
 	address string
 	err     error
 }
 
-func pciAddress(g *rocsdk.GPU) string {
+func pciAddress(g *sdk.GPU) string {
 	return fmt.Sprintf("%04x:%02x:%02x.%x", g.Domain, g.Location>>8&255, g.Location>>3&31, g.Location&7)
 }
 
 // placesByMasks works HIP's ordinals out from the environment, as HIP does.
 // ROCR_VISIBLE_DEVICES filters and orders first, and HIP's own mask indexes the
 // result. GPU_DEVICE_ORDINAL is documented as a mask too, but only OpenCL reads it.
-func placesByMasks(gpus []*rocsdk.GPU) []place {
+func placesByMasks(gpus []*sdk.GPU) []place {
 	if mask, set := os.LookupEnv("ROCR_VISIBLE_DEVICES"); set {
 		gpus = applyROCrMask(gpus, mask)
 	}
@@ -45,10 +45,10 @@ func placesByMasks(gpus []*rocsdk.GPU) []place {
 
 // applyHIPMask keeps the GPUs that a list names by index or by the start of a
 // UUID. The list ends at an entry that names none, and repeats are passed over.
-func applyHIPMask(gpus []*rocsdk.GPU, mask string) []*rocsdk.GPU {
-	var kept []*rocsdk.GPU
+func applyHIPMask(gpus []*sdk.GPU, mask string) []*sdk.GPU {
+	var kept []*sdk.GPU
 	for entry := range strings.SplitSeq(mask, ",") {
-		i := slices.IndexFunc(gpus, func(g *rocsdk.GPU) bool {
+		i := slices.IndexFunc(gpus, func(g *sdk.GPU) bool {
 			return entry == strconv.Itoa(slices.Index(gpus, g)) || strings.HasPrefix(entry, "GPU-") && strings.HasPrefix(uuid(g), entry)
 		})
 		if i < 0 {
@@ -63,12 +63,12 @@ func applyHIPMask(gpus []*rocsdk.GPU, mask string) []*rocsdk.GPU {
 
 // applyROCrMask is laxer about spelling, but the list also ends at a repeat and at
 // an entry that names several GPUs.
-func applyROCrMask(gpus []*rocsdk.GPU, mask string) []*rocsdk.GPU {
-	var kept []*rocsdk.GPU
+func applyROCrMask(gpus []*sdk.GPU, mask string) []*sdk.GPU {
+	var kept []*sdk.GPU
 	for entry := range strings.SplitSeq(mask, ",") {
 		entry = strings.ToLower(strings.TrimSpace(entry))
 		index, err := strconv.ParseInt(entry, 0, 32)
-		var named []*rocsdk.GPU
+		var named []*sdk.GPU
 		for i, g := range gpus {
 			if err == nil && int(index) == i || strings.HasPrefix(entry, "gpu-") && strings.HasPrefix(strings.ToLower(uuid(g)), entry) {
 				named = append(named, g)
@@ -87,13 +87,13 @@ func applyROCrMask(gpus []*rocsdk.GPU, mask string) []*rocsdk.GPU {
 // The function number tells the partitions of one GPU apart. Where the kernel gives
 // them all the same, the masks decide, provided that what they predict agrees with
 // HIP on every device.
-func placesByAddress(gpus []*rocsdk.GPU, addresses []string, predicted []place) []place {
+func placesByAddress(gpus []*sdk.GPU, addresses []string, predicted []place) []place {
 	if slices.EqualFunc(predicted, addresses, func(p place, address string) bool { return p.address == address }) {
 		return predicted
 	}
 	places := make([]place, len(addresses))
 	for i, address := range addresses {
-		matches := slices.DeleteFunc(slices.Clone(gpus), func(g *rocsdk.GPU) bool { return pciAddress(g) != address })
+		matches := slices.DeleteFunc(slices.Clone(gpus), func(g *sdk.GPU) bool { return pciAddress(g) != address })
 		if len(matches) == 1 {
 			places[i] = place{gpu: matches[0], address: pciAddress(matches[0])}
 			continue

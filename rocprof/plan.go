@@ -10,18 +10,18 @@ import (
 	"sync"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/expr"
-	"github.com/wavecount/wavecount/internal/rocsdk"
+	"github.com/wavecount/wavecount/internal/amd/metric"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
 )
 
 // plan is what to ask the SDK for, and how to turn its records into the values
 // of a list of counters.
 type plan struct {
-	*expr.Plan
-	tool    *rocsdk.Tool
+	*metric.Plan
+	tool    *sdk.Tool
 	ids     []uint64
 	sources []source
-	config  rocsdk.Config
+	config  sdk.Config
 
 	mu sync.Mutex // covers the rest, and each source's filled
 	// owners remembers whose each record is, since asking the SDK costs a call.
@@ -31,7 +31,7 @@ type plan struct {
 }
 
 type source struct {
-	expr.Source
+	metric.Source
 	key uint16
 	// basic says that its records are the hardware's registers, and narrow that
 	// those have 32 bits.
@@ -72,7 +72,7 @@ var synonyms = [][2]string{
 
 // checkSynonyms refuses a set with both names of an event. The SDK gives all the
 // records to one of them, and aborts for want of the other's.
-func checkSynonyms(p *expr.Plan) error {
+func checkSynonyms(p *metric.Plan) error {
 	for _, pair := range synonyms {
 		if slices.Contains(p.Hardware, pair[0]) && slices.Contains(p.Hardware, pair[1]) {
 			return &driver.Error{
@@ -84,14 +84,14 @@ func checkSynonyms(p *expr.Plan) error {
 	return nil
 }
 
-func isRDNA3OrLater(g *rocsdk.GPU) bool {
+func isRDNA3OrLater(g *sdk.GPU) bool {
 	return strings.HasPrefix(g.Arch, "gfx11") || strings.HasPrefix(g.Arch, "gfx12")
 }
 
 // checkSQ refuses the sets that the SDK accepts, and then aborts on when it first
 // counts them. It takes gfx12 to have twice the SQ registers that it has, and
 // overlooks that an accumulation needs a second one for what it accumulates.
-func (d *device) checkSQ(p *expr.Plan) error {
+func (d *device) checkSQ(p *metric.Plan) error {
 	const registers = 8
 	var names []string
 	for _, name := range p.Hardware {
@@ -117,7 +117,7 @@ const passesRemedy = "count them in separate passes, which wavecount check works
 
 // decode passes the values of one dispatch or sample to use, which must not keep
 // them. Anything but exactly the expected records is an ErrLost.
-func (p *plan) decode(records []rocsdk.Record, use func(values []uint64)) error {
+func (p *plan) decode(records []sdk.Record, use func(values []uint64)) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.place(records); err != nil {
@@ -131,7 +131,7 @@ func (p *plan) decode(records []rocsdk.Record, use func(values []uint64)) error 
 }
 
 // place fills the cells. A counter's records come in the order of its cells.
-func (p *plan) place(records []rocsdk.Record) error {
+func (p *plan) place(records []sdk.Record) error {
 	for i := range p.sources {
 		p.sources[i].filled = 0
 	}

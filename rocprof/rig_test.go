@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/hip"
-	"github.com/wavecount/wavecount/internal/launch"
-	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
+	"github.com/wavecount/wavecount/internal/amd/hip"
+	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/rocprof"
 )
 
@@ -42,22 +42,22 @@ func open(t *testing.T, mode counters.Mode, options ...counters.Option) rig {
 }
 
 // on runs body in a process of its own on the machine.
-func on(t *testing.T, m rocmtest.Machine, body func(*testing.T)) {
+func on(t *testing.T, m amdtest.Machine, body func(*testing.T)) {
 	t.Helper()
-	if rocmtest.Child(t, m) {
+	if amdtest.Child(t, m) {
 		body(t)
 	}
 }
 
 // inEachMode runs body once for each mode, on an open library.
-func inEachMode(t *testing.T, m rocmtest.Machine, body func(rig)) {
+func inEachMode(t *testing.T, m amdtest.Machine, body func(rig)) {
 	t.Helper()
 	for _, mode := range modes {
 		t.Run(mode.String(), func(t *testing.T) { on(t, m, func(t *testing.T) { body(open(t, mode)) }) })
 	}
 }
 
-func intercepting(t *testing.T, m rocmtest.Machine, body func(rig), options ...counters.Option) {
+func intercepting(t *testing.T, m amdtest.Machine, body func(rig), options ...counters.Option) {
 	t.Helper()
 	on(t, m, func(t *testing.T) { body(open(t, counters.Intercept, options...)) })
 }
@@ -77,7 +77,7 @@ func (r rig) start(names ...string) *counters.EventSet {
 }
 
 // stream loads the kernels on a device, which launches a few. Call it before Start.
-func (r rig) stream(device int) launch.Stream {
+func (r rig) stream(device int) kernels.Stream {
 	r.Helper()
 	kernels, err := hip.NewRuntime(device)
 	require.NoError(r, err)
@@ -87,10 +87,10 @@ func (r rig) stream(device int) launch.Stream {
 }
 
 // run launches n vector adds and waits for them.
-func (r rig) run(s launch.Stream, n int) {
+func (r rig) run(s kernels.Stream, n int) {
 	r.Helper()
 	for range n {
-		require.NoError(r, s.Launch(launch.VecAdd))
+		require.NoError(r, s.Launch(kernels.VecAdd))
 	}
 	require.NoError(r, s.Synchronize())
 }

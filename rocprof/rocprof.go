@@ -10,9 +10,9 @@ import (
 	"strconv"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/guard"
-	"github.com/wavecount/wavecount/internal/hip"
-	"github.com/wavecount/wavecount/internal/rocsdk"
+	"github.com/wavecount/wavecount/internal/amd/hip"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
 // New returns the driver for AMD's rocprofiler-sdk, whose component is "rocm".
@@ -25,7 +25,7 @@ func (rocm) Name() string { return "rocm" }
 // conn is the started stack. It holds nothing that an Open could own, so every
 // Open in the process returns the same one.
 type conn struct {
-	tool    *rocsdk.Tool
+	tool    *sdk.Tool
 	hip     *hip.API // nil when the SDK loaded us, and HIP is not ours to call
 	devices []*device
 	facts   []driver.Fact
@@ -57,7 +57,7 @@ func (rocm) Open(ctx context.Context, cfg driver.Config) (driver.Conn, error) {
 	done := make(chan error, 1)
 	go func() {
 		defer func() { <-opening }()
-		done <- guard.Call("opening ROCm", func() (err error) {
+		done <- worker.Guard("opening ROCm", func() (err error) {
 			c, err = open(cfg.Mode)
 			return err
 		})
@@ -74,13 +74,13 @@ func (rocm) Open(ctx context.Context, cfg driver.Config) (driver.Conn, error) {
 }
 
 func open(mode driver.Mode) (*conn, error) {
-	if !registered && rocsdk.Hosted() == nil {
+	if !registered && sdk.Hosted() == nil {
 		if err := checkMachine(); err != nil {
 			return nil, err
 		}
 		hipCameFirst = hip.Loaded()
 	}
-	tool, err := rocsdk.Register(mode)
+	tool, err := sdk.Register(mode)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +99,7 @@ func open(mode driver.Mode) (*conn, error) {
 	return opened, nil
 }
 
-func start(tool *rocsdk.Tool) (*conn, error) {
+func start(tool *sdk.Tool) (*conn, error) {
 	c := &conn{tool: tool, facts: []driver.Fact{
 		{Name: "rocprofiler-sdk", Value: tool.Path()},
 		{Name: "rocprofiler-sdk version", Value: tool.Version()},
@@ -143,7 +143,7 @@ func (c *conn) startHIP() ([]string, error) {
 
 // checkAttached turns the cases in which the SDK would count nothing, and report
 // success, into errors.
-func checkAttached(tool *rocsdk.Tool) error {
+func checkAttached(tool *sdk.Tool) error {
 	const remedy = "open the counters before the program's first call of HIP, or run it under wavecount stat"
 	switch {
 	case tool.Late && tool.Mode == driver.Intercept:

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/rocsdk"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
 )
 
 type sampler struct{ *device }
@@ -18,7 +18,7 @@ type stream struct {
 	plan     *plan
 	counters []driver.Counter
 	began    time.Time
-	records  []rocsdk.Record
+	records  []sdk.Record
 	// previous and registers are the last sample, as values and as records.
 	previous  []uint64
 	registers []float64
@@ -63,7 +63,7 @@ func (s *stream) Poll(_ context.Context, dst []uint64) (driver.Timestamp, error)
 	if len(s.records) == 0 {
 		return 0, &driver.Error{
 			Kind: driver.ErrLost, Detail: "rocprofiler-sdk gave an empty sample of " + s.String(),
-			Remedy: "stop other profilers, and " + rocsdk.PerfmonRemedy,
+			Remedy: "stop other profilers, and " + sdk.PerfmonRemedy,
 		}
 	}
 	if err := s.plan.decode(s.records, func(values []uint64) { copy(dst, values) }); err != nil {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/rocmtest"
-	"github.com/wavecount/wavecount/internal/rocpath"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
+	"github.com/wavecount/wavecount/internal/amd/rocpath"
 	"github.com/wavecount/wavecount/rocprof"
 )
 
@@ -71,10 +71,10 @@ func TestOpenSaysWhatIsWrongAndWhatToDo(t *testing.T) {
 			prepare: func(t *testing.T) { skipIfROCmIsInstalled(t); legacyOnly(t) },
 			kind:    driver.ErrUnsupported, words: []string{"legacy", "librocprofiler64.so.1", "install the rocprofiler-sdk"},
 		},
-		"ROCm 6.2":                {env: []string{rocmtest.Version.Env(400)}, kind: driver.ErrUnsupported, words: []string{"ROCm 6.2", "6.4 or 7"}},
-		"an unknown major":        {env: []string{rocmtest.Version.Env(20000)}, kind: driver.ErrUnsupported, words: []string{"2.0.0", "6.4 or 7"}},
-		"another tool":            {env: []string{rocmtest.OtherTool.Env(1)}, kind: driver.ErrBusy, words: []string{"force_configure returned 16", "ROCP_TOOL_LIBRARIES"}},
-		"no rocprofiler-register": {env: []string{rocmtest.NoRegister.Env(1)}, kind: driver.ErrUnsupported, words: []string{"rocprofiler-register"}},
+		"ROCm 6.2":                {env: []string{amdtest.Version.Env(400)}, kind: driver.ErrUnsupported, words: []string{"ROCm 6.2", "6.4 or 7"}},
+		"an unknown major":        {env: []string{amdtest.Version.Env(20000)}, kind: driver.ErrUnsupported, words: []string{"2.0.0", "6.4 or 7"}},
+		"another tool":            {env: []string{amdtest.OtherTool.Env(1)}, kind: driver.ErrBusy, words: []string{"force_configure returned 16", "ROCP_TOOL_LIBRARIES"}},
+		"no rocprofiler-register": {env: []string{amdtest.NoRegister.Env(1)}, kind: driver.ErrUnsupported, words: []string{"rocprofiler-register"}},
 		"registration off":        {env: []string{"ROCPROFILER_REGISTER_ENABLED=0"}, kind: driver.ErrUnsupported, words: []string{"unset ROCPROFILER_REGISTER_ENABLED"}},
 		"registration off in HSA": {env: []string{"HSA_TOOLS_DISABLE_REGISTER=1"}, kind: driver.ErrUnsupported, words: []string{"unset HSA_TOOLS_DISABLE_REGISTER"}},
 		"the legacy profiler forced": {
@@ -84,7 +84,7 @@ func TestOpenSaysWhatIsWrongAndWhatToDo(t *testing.T) {
 		"no definitions": {env: []string{"ROCPROFILER_METRICS_PATH=/none"}, kind: driver.ErrUnsupported, words: []string{"unset ROCPROFILER_METRICS_PATH"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			on(t, rocmtest.Machine{Env: c.env}, func(t *testing.T) {
+			on(t, amdtest.Machine{Env: c.env}, func(t *testing.T) {
 				if c.prepare != nil {
 					c.prepare(t)
 				}
@@ -109,9 +109,9 @@ func TestOpenSaysWhatIsWrongAndWhatToDo(t *testing.T) {
 func TestEachWayOfNamingTheSDK(t *testing.T) {
 	for _, way := range []string{"PAPI_ROCP_SDK_LIB", "PAPI_ROCP_SDK_ROOT", "PAPI_ROCM_ROOT", "opt", "LD_LIBRARY_PATH"} {
 		t.Run(way, func(t *testing.T) {
-			root := rocmtest.Build(t, rocmtest.ROCm64)
+			root := amdtest.Build(t, amdtest.ROCm64)
 			value := map[string]string{"PAPI_ROCP_SDK_LIB": "/lib/librocprofiler-sdk.so.0", "LD_LIBRARY_PATH": "/lib"}[way]
-			on(t, rocmtest.Machine{Env: []string{"ROCM_PATH=", way + "=" + root + value}}, func(t *testing.T) {
+			on(t, amdtest.Machine{Env: []string{"ROCM_PATH=", way + "=" + root + value}}, func(t *testing.T) {
 				switch way {
 				case "opt":
 					require.NoError(t, os.MkdirAll(rocpath.System("/opt"), 0o755))
@@ -134,7 +134,7 @@ func TestTheLegacyProfilersVariablesDoNoHarm(t *testing.T) {
 	for _, readAPI := range []string{"UNSET=", "AQLPROFILE_READ_API=0", "AQLPROFILE_READ_API=1"} {
 		t.Run(readAPI, func(t *testing.T) {
 			env := []string{readAPI, "ROCP_HSA_INTERCEPT=1", "ROCP_METRICS=/none/metrics.xml", "HSA_TOOLS_LIB=librocprofiler64.so.1"}
-			on(t, rocmtest.Machine{Env: env}, func(t *testing.T) {
+			on(t, amdtest.Machine{Env: env}, func(t *testing.T) {
 				lib, err := counters.Open(t.Context(), counters.WithBackend("rocm"))
 				require.NoError(t, err)
 				defer lib.Close()
@@ -148,7 +148,7 @@ func TestTheLegacyProfilersVariablesDoNoHarm(t *testing.T) {
 func TestOrderOfInitialization(t *testing.T) {
 	for _, mode := range modes {
 		t.Run(mode.String()+" after HIP", func(t *testing.T) {
-			on(t, rocmtest.Machine{}, func(t *testing.T) {
+			on(t, amdtest.Machine{}, func(t *testing.T) {
 				require.Zero(t, callHIP(rig{T: t}, "hipInit", 0))
 				for range 2 {
 					_, err := tryOpen(t, mode)
@@ -158,18 +158,18 @@ func TestOrderOfInitialization(t *testing.T) {
 			})
 		})
 		t.Run(mode.String()+" after HIP with late start", func(t *testing.T) {
-			on(t, rocmtest.Machine{Env: []string{rocmtest.LateStart.Env(1)}}, func(t *testing.T) {
+			on(t, amdtest.Machine{Env: []string{amdtest.LateStart.Env(1)}}, func(t *testing.T) {
 				require.Zero(t, callHIP(rig{T: t}, "hipInit", 0))
 				if mode == counters.Sampling {
 					countOnce(open(t, mode))
 				} else {
 					assert.ErrorIs(t, openDriver(t, mode), counters.ErrTooLate)
-					assert.Zero(t, rocmtest.Counting.Get(), "a refused Open leaves kernels serialized")
+					assert.Zero(t, amdtest.Counting.Get(), "a refused Open leaves kernels serialized")
 				}
 			})
 		})
 		t.Run(mode.String()+" twice", func(t *testing.T) {
-			on(t, rocmtest.Machine{}, func(t *testing.T) {
+			on(t, amdtest.Machine{}, func(t *testing.T) {
 				for range 2 {
 					r := open(t, mode)
 					countOnce(r)
@@ -184,7 +184,7 @@ func TestOrderOfInitialization(t *testing.T) {
 }
 
 func TestASecondLibraryWaitsItsTurn(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{}, func(r rig) {
+	inEachMode(t, amdtest.Machine{}, func(r rig) {
 		other := open(r.T, r.lib.Mode())
 		s, first, second := r.stream(0), r.start("SQ_WAVES"), other.set("SQ_WAVES")
 		require.ErrorIs(r, second.Start(r.ctx), counters.ErrBusy)
@@ -196,7 +196,7 @@ func TestASecondLibraryWaitsItsTurn(t *testing.T) {
 
 func TestWarnings(t *testing.T) {
 	const level = "/sys/class/drm/renderD129/device/power_dpm_force_performance_level"
-	machine := rocmtest.Machine{GPUs: []string{"gfx90a", "gfx1100"}}
+	machine := amdtest.Machine{GPUs: []string{"gfx90a", "gfx1100"}}
 	warnings := func(t *testing.T, device int) string {
 		return strings.Join(open(t, counters.Sampling).gpus()[device].Warnings, "\n")
 	}
@@ -230,11 +230,11 @@ func TestWithoutThePermissionToProfile(t *testing.T) {
 		"a rootless container": {counters.Sampling, [2]string{"uid_map", "0 1000 1\n"}, nil, ownWork},
 		"the first namespace":  {counters.Sampling, [2]string{"uid_map", "   0   0 4294967295\n"}, nil, ""},
 		"its own work":         {counters.Sampling, incapable, []string{ownWork}, ""},
-		"after HIP":            {counters.Sampling, incapable, []string{ownWork, rocmtest.LateStart.Env(1)}, "HIP started first"},
+		"after HIP":            {counters.Sampling, incapable, []string{ownWork, amdtest.LateStart.Env(1)}, "HIP started first"},
 		"intercept":            {counters.Intercept, incapable, nil, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
-			on(t, rocmtest.Machine{Env: c.env}, func(t *testing.T) {
+			on(t, amdtest.Machine{Env: c.env}, func(t *testing.T) {
 				require.NoError(t, os.WriteFile(rocpath.System("/proc/self/"+c.file[0]), []byte(c.file[1]), 0o600))
 				if name == "after HIP" {
 					require.Zero(t, callHIP(rig{T: t}, "hipInit", 0))

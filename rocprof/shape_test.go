@@ -10,21 +10,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
 )
 
 // The stand-in for ROCm 6 mislabels instances and overstates an MI300's engines.
 func TestDimensions(t *testing.T) {
-	for _, abi := range rocmtest.ABIs() {
+	for _, abi := range amdtest.ABIs() {
 		t.Run(abi.String(), func(t *testing.T) {
-			inEachMode(t, rocmtest.Machine{ABI: abi, GPUs: []string{"gfx942"}}, func(r rig) {
+			inEachMode(t, amdtest.Machine{ABI: abi, GPUs: []string{"gfx942"}}, func(r rig) {
 				s := r.stream(0)
 				set := r.start("SQ_WAVES", "SQ_WAVES:DIMENSION_XCC=0", "SQ_WAVES:DIMENSION_XCC=1",
 					"SQ_WAVES:DIMENSION_XCC=1:DIMENSION_SHADER_ENGINE=1", "SQ_WAVES:DIMENSION_SHADER_ENGINE=2",
 					"TCC_HIT:instance=15", "GRBM_GUI_ACTIVE", "GRBM_GUI_ACTIVE:DIMENSION_XCC=0")
 				// The stand-in deals waves out in turn to the 4 engines of 8 XCCs, so 6
 				// of the 32 get one more. Its last GRBM counts twice what the others do.
-				rocmtest.Waves.Set(326)
+				amdtest.Waves.Set(326)
 				r.run(s, 1)
 				r.expect(set, 326, 44, 42, 11, 81, 1<<16/16, 9*326, 9*326/2)
 
@@ -47,7 +47,7 @@ func TestGPUsOfOneArchitectureAndTwoSizes(t *testing.T) {
 		"fewer CUs":         {[]string{"gfx90a/small", "gfx90a"}, [2]float64{8 * 3, 8 * 14}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			intercepting(t, rocmtest.Machine{GPUs: c.gpus}, func(r rig) {
+			intercepting(t, amdtest.Machine{GPUs: c.gpus}, func(r rig) {
 				first, second := r.stream(0), r.stream(1)
 				set := r.start("SQ_WAVES:device=0", "SQ_WAVES:device=1", "TA_BUSY_avr:device=0", "TA_BUSY_avr:device=1")
 				r.run(first, 1)
@@ -63,10 +63,10 @@ func TestGPUsOfOneArchitectureAndTwoSizes(t *testing.T) {
 }
 
 func TestABlockThatIsReadInMoreWGPsThanItSays(t *testing.T) {
-	inEachMode(t, rocmtest.Machine{GPUs: []string{"gfx1201"}}, func(r rig) {
+	inEachMode(t, amdtest.Machine{GPUs: []string{"gfx1201"}}, func(r rig) {
 		s, set := r.stream(0), r.start("TA_TA_BUSY", "TA_BUSY_avr", "TA_TA_BUSY:DIMENSION_WGP=6")
 		// 2 instances in each of 7 WGPs of 8 arrays count 9 each.
-		rocmtest.Waves.Set(112)
+		amdtest.Waves.Set(112)
 		r.run(s, 1)
 		r.expect(set, 9*112, 9, 9*16)
 	})
@@ -75,15 +75,15 @@ func TestABlockThatIsReadInMoreWGPsThanItSays(t *testing.T) {
 func TestAFullRegisterIsNoCount(t *testing.T) {
 	for _, mode := range modes {
 		t.Run(mode.String(), func(t *testing.T) {
-			on(t, rocmtest.Machine{GPUs: []string{"gfx1100"}}, func(t *testing.T) {
+			on(t, amdtest.Machine{GPUs: []string{"gfx1100"}}, func(t *testing.T) {
 				r := open(t, mode, counters.WithErrorHandler(func(error) {}))
 				s, set := r.stream(0), r.start("SQ_WAVES")
 				const registers = 4 * 2 * 7
-				rocmtest.Waves.Set(registers * (math.MaxUint32 - 1))
+				amdtest.Waves.Set(registers * (math.MaxUint32 - 1))
 				r.run(s, 1)
 				r.expect(set, registers*(math.MaxUint32-1))
 
-				rocmtest.Waves.Set(registers << 33)
+				amdtest.Waves.Set(registers << 33)
 				r.run(s, 1)
 				_, err := set.Read(r.ctx)
 				require.ErrorIs(t, err, counters.ErrLost)
@@ -94,12 +94,12 @@ func TestAFullRegisterIsNoCount(t *testing.T) {
 }
 
 func TestOneRegisterThatWrapsIsNotHiddenByTheRest(t *testing.T) {
-	on(t, rocmtest.Machine{}, func(t *testing.T) {
+	on(t, amdtest.Machine{}, func(t *testing.T) {
 		r := open(t, counters.Sampling, counters.WithErrorHandler(func(error) {}))
 		s, set := r.stream(0), r.start("SQ_WAVES")
 		r.run(s, 1)
 		r.expect(set, waves)
-		rocmtest.Wrap.Set(1)
+		amdtest.Wrap.Set(1)
 		r.run(s, 1)
 		_, err := set.Read(r.ctx)
 		require.ErrorIs(t, err, counters.ErrLost)
@@ -118,7 +118,7 @@ func TestTheSQBlockHasEightRegisters(t *testing.T) {
 		"gfx1201": {[]string{"SQ_INSTS_WAVE32", "SQC_ICACHE_REQ"}, "SQC_ICACHE_HITS"},
 	} {
 		t.Run(arch, func(t *testing.T) {
-			intercepting(t, rocmtest.Machine{GPUs: []string{arch}}, func(r rig) {
+			intercepting(t, amdtest.Machine{GPUs: []string{arch}}, func(r rig) {
 				s, set := r.stream(0), r.set(six...)
 				require.NoError(r, set.Add(c.fits...))
 				err := set.Add(c.oneMore)
@@ -126,7 +126,7 @@ func TestTheSQBlockHasEightRegisters(t *testing.T) {
 				assert.ErrorContains(r, err, "need 9")
 
 				require.NoError(r, set.Start(r.ctx))
-				rocmtest.Waves.Set(100)
+				amdtest.Waves.Set(100)
 				r.run(s, 1)
 				assert.EqualValues(r, 100, r.counts(set.Stop(r.ctx))[0])
 			})
@@ -135,7 +135,7 @@ func TestTheSQBlockHasEightRegisters(t *testing.T) {
 }
 
 func TestOneEventUnderTwoNames(t *testing.T) {
-	intercepting(t, rocmtest.Machine{GPUs: []string{"gfx942"}}, func(r rig) {
+	intercepting(t, amdtest.Machine{GPUs: []string{"gfx942"}}, func(r rig) {
 		set := r.set("TCC_EA_WRREQ_STALL")
 		assert.ErrorIs(r, set.Add("TCC_EA0_WRREQ_STALL"), counters.ErrConflict)
 	})

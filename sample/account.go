@@ -6,13 +6,13 @@ import (
 	"slices"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/tally"
-	"github.com/wavecount/wavecount/internal/worker"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
-// account is the sums of one running set on one device. An epoch ends at a
+// streamAccount is the sums of one running set on one device. An epoch ends at a
 // sample, so Commit alone divides two epochs and nothing falls between them.
-type account struct {
+type streamAccount struct {
 	monitor  *Monitor
 	counters []driver.Counter
 	gone     chan struct{} // closed by fail
@@ -24,7 +24,7 @@ type account struct {
 	err     error
 }
 
-func (a *account) fail(err error) {
+func (a *streamAccount) fail(err error) {
 	if a.err == nil {
 		a.err = err
 		close(a.gone)
@@ -32,33 +32,33 @@ func (a *account) fail(err error) {
 }
 
 // remove takes the account out, and says whether it was still sound.
-func (a *account) remove() (sound bool) {
+func (a *streamAccount) remove() (sound bool) {
 	a.monitor.mu.Lock()
 	defer a.monitor.mu.Unlock()
 	sound = a.err == nil
 	a.fail(driver.ErrClosed)
 	if s := a.stream; s != nil {
-		s.accounts = slices.DeleteFunc(s.accounts, func(other *account) bool { return other == a })
+		s.accounts = slices.DeleteFunc(s.accounts, func(other *streamAccount) bool { return other == a })
 	}
 	return sound
 }
 
 // Current is never true: only a new sample can show that nothing has run.
-func (*account) Current([]uint64) bool { return false }
+func (*streamAccount) Current([]uint64) bool { return false }
 
-func (a *account) Cut(tally.Purpose) tally.Cut {
+func (a *streamAccount) Cut(account.Purpose) account.Cut {
 	a.monitor.mu.Lock()
 	defer a.monitor.mu.Unlock()
 	return a.stream.request()
 }
 
-func (a *account) Reached(cut tally.Cut) bool {
+func (a *streamAccount) Reached(cut account.Cut) bool {
 	a.monitor.mu.Lock()
 	defer a.monitor.mu.Unlock()
 	return a.err != nil || a.stream.done >= cut
 }
 
-func (a *account) Wait(ctx context.Context, cut tally.Cut) error {
+func (a *streamAccount) Wait(ctx context.Context, cut account.Cut) error {
 	for {
 		a.monitor.mu.Lock()
 		err, reached, progress := a.err, a.stream.done >= cut, a.stream.progress
@@ -75,7 +75,7 @@ func (a *account) Wait(ctx context.Context, cut tally.Cut) error {
 	}
 }
 
-func (a *account) Sums(dst []uint64) error {
+func (a *streamAccount) Sums(dst []uint64) error {
 	a.monitor.mu.Lock()
 	defer a.monitor.mu.Unlock()
 	copy(dst, a.sums)
@@ -83,17 +83,17 @@ func (a *account) Sums(dst []uint64) error {
 }
 
 // Pending is always 1: the device may have run anything since the last sample.
-func (a *account) Pending() int { return 1 }
+func (a *streamAccount) Pending() int { return 1 }
 
-func (a *account) Commit(dst []uint64) {
+func (a *streamAccount) Commit(dst []uint64) {
 	a.monitor.mu.Lock()
 	defer a.monitor.mu.Unlock()
 	copy(dst, a.sums)
 	clear(a.sums)
 }
 
-func (a *account) Abort() {}
+func (a *streamAccount) Abort() {}
 
-func (a *account) Close(ctx context.Context, warm bool) error {
+func (a *streamAccount) Close(ctx context.Context, warm bool) error {
 	return a.monitor.hold.Leave(ctx, a.remove() && warm)
 }

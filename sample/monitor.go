@@ -16,16 +16,16 @@ import (
 	"sync"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/hold"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/claim"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/tally"
 )
 
 // Monitor shares the samples of one device among the running sets.
 type Monitor struct {
 	device driver.Device
 	info   driver.DeviceInfo
-	hold   *hold.Hold
+	hold   *claim.Hold
 
 	stream *stream // covered by the hold's turn
 
@@ -34,20 +34,20 @@ type Monitor struct {
 }
 
 // New returns the monitor of a device that implements driver.Sampler.
-func New(device driver.Device, settings hold.Settings) *Monitor {
+func New(device driver.Device, settings claim.Settings) *Monitor {
 	m := &Monitor{device: device, info: device.Info()}
-	m.hold = hold.New(settings, hold.Claim{Release: m.release})
+	m.hold = claim.New(settings, claim.Claim{Release: m.release})
 	return m
 }
 
 // Open starts counting for one set, from a sample taken during the call. A
 // failure leaves nothing behind and disturbs no other set.
-func (m *Monitor) Open(ctx context.Context, counters []driver.Counter) (tally.Account, error) {
-	a := &account{monitor: m, counters: counters, sums: make([]uint64, len(counters)), gone: make(chan struct{})}
+func (m *Monitor) Open(ctx context.Context, counters []driver.Counter) (account.Account, error) {
+	a := &streamAccount{monitor: m, counters: counters, sums: make([]uint64, len(counters)), gone: make(chan struct{})}
 	err := m.hold.Join(ctx, func(ctx context.Context) error { return m.admit(ctx, a) })
 	if err != nil {
 		err = fmt.Errorf("%s: %w", m.hold.Name, err)
-	} else if err = a.Wait(ctx, a.Cut(tally.Reset)); err == nil {
+	} else if err = a.Wait(ctx, a.Cut(account.Reset)); err == nil {
 		a.Commit(nil)
 		return a, nil
 	}
@@ -58,7 +58,7 @@ func (m *Monitor) Open(ctx context.Context, counters []driver.Counter) (tally.Ac
 
 // admit joins an account to the running stream, or to a new one if no set
 // depends on the old. Restarting under a set would lose the work in between.
-func (m *Monitor) admit(ctx context.Context, a *account) error {
+func (m *Monitor) admit(ctx context.Context, a *streamAccount) error {
 	if joined, err := m.join(a); joined || err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (m *Monitor) admit(ctx context.Context, a *account) error {
 }
 
 // join adds the account to the present stream if that is sound and covers it.
-func (m *Monitor) join(a *account) (bool, error) {
+func (m *Monitor) join(a *streamAccount) (bool, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := m.stream
@@ -92,7 +92,7 @@ func (m *Monitor) join(a *account) (bool, error) {
 	case s == nil || s.err != nil:
 		return false, nil
 	}
-	columns, missing := tally.Columns(nil, a.counters, s.counters)
+	columns, missing := account.Columns(nil, a.counters, s.counters)
 	if missing == "" {
 		a.stream, a.columns = s, columns
 		s.accounts = append(s.accounts, a)

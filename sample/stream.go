@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/guard"
-	"github.com/wavecount/wavecount/internal/tally"
-	"github.com/wavecount/wavecount/internal/watchdog"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/watchdog"
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
 // stream is one claim on a device's sampler, with the worker that polls it.
@@ -32,8 +32,8 @@ type stream struct {
 	primed            bool
 
 	// The monitor's mutex covers the rest.
-	accounts            []*account
-	wanted, begun, done tally.Cut     // rounds
+	accounts            []*streamAccount
+	wanted, begun, done account.Cut   // rounds
 	progress            chan struct{} // closed and replaced when done rises
 	err                 error
 }
@@ -56,7 +56,7 @@ func (s *stream) start() {
 	s.monitor.hold.Workers.Go(name, func(group context.Context) {
 		defer close(s.ended)
 		defer context.AfterFunc(group, cancel)()
-		err := guard.Call(name, func() error { return s.serve(ctx) })
+		err := worker.Guard(name, func() error { return s.serve(ctx) })
 		if ctx.Err() != nil {
 			err = driver.ErrClosed
 		}
@@ -91,7 +91,7 @@ func (s *stream) serve(ctx context.Context) error {
 }
 
 // request returns the next round to begin. The monitor's mutex is held.
-func (s *stream) request() tally.Cut {
+func (s *stream) request() account.Cut {
 	if s.wanted == s.done && s.err == nil {
 		s.watch()
 	}
@@ -158,8 +158,8 @@ func (s *stream) poll(ctx context.Context) (driver.Timestamp, error) {
 	s.monitor.mu.Lock()
 	defer s.monitor.mu.Unlock()
 	for _, a := range s.accounts {
-		if a.err == nil && !tally.Fold(a.sums, s.deltas, a.columns) {
-			a.fail(tally.ErrOverflow)
+		if a.err == nil && !account.Fold(a.sums, s.deltas, a.columns) {
+			a.fail(account.ErrOverflow)
 		}
 	}
 	return stamp, nil

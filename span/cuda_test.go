@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 	"github.com/wavecount/wavecount/internal/testenv"
 	"github.com/wavecount/wavecount/span"
 )
@@ -125,7 +125,7 @@ func BenchmarkCUDA(b *testing.B) {
 	require.NoError(b, err)
 	b.Cleanup(func() { assert.NoError(b, p.Close()) })
 	raw, s := newStream(b, runtime, p, (*span.Poller).CUDA)
-	plain := func() error { return raw.Launch(launch.Scale) }
+	plain := func() error { return raw.Launch(kernels.Scale) }
 	wrapped := func() error { return around(s, span.Spec{Name: "scale"}, plain) }
 
 	var times [3][]float64

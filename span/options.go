@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/poller"
+	"github.com/wavecount/wavecount/internal/timing/poller"
 )
 
 // Timing says where a span's times come from.

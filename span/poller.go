@@ -8,11 +8,11 @@ import (
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/emu"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/gpuevent"
+	"github.com/wavecount/wavecount/internal/core/watchdog"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/poller"
-	"github.com/wavecount/wavecount/internal/watchdog"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
+	"github.com/wavecount/wavecount/internal/timing/gpuevent"
+	"github.com/wavecount/wavecount/internal/timing/poller"
 )
 
 // closeTimeout bounds Close.

@@ -20,7 +20,7 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/poller"
+	"github.com/wavecount/wavecount/internal/timing/poller"
 )
 
 // Stream is a stream that spans can begin on.

@@ -13,16 +13,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/hip"
-	"github.com/wavecount/wavecount/internal/launch"
-	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
+	"github.com/wavecount/wavecount/internal/amd/hip"
+	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/span"
 )
 
 // attachFunc is Poller.CUDA or Poller.HIP.
 type attachFunc func(p *span.Poller, device int, stream uintptr) (*span.Stream, error)
 
-func newStream(tb testing.TB, runtime launch.Runtime, p *span.Poller, attach attachFunc) (launch.Stream, *span.Stream) {
+func newStream(tb testing.TB, runtime kernels.Runtime, p *span.Poller, attach attachFunc) (kernels.Stream, *span.Stream) {
 	tb.Helper()
 	raw, err := runtime.NewStream()
 	require.NoError(tb, err)
@@ -39,7 +39,7 @@ func newStream(tb testing.TB, runtime launch.Runtime, p *span.Poller, attach att
 
 // captureBesideSpans captures in global mode while another stream keeps the
 // poller busy. Every capture has spans begun and ended while it is open.
-func captureBesideSpans(t *testing.T, runtime launch.Runtime, attach attachFunc, captures int, options ...span.Option) {
+func captureBesideSpans(t *testing.T, runtime kernels.Runtime, attach attachFunc, captures int, options ...span.Option) {
 	p, _ := newPoller(t, append(options, span.WithInterval(10*time.Microsecond))...)
 	capturing, captured := newStream(t, runtime, p, attach)
 	beside, timed := newStream(t, runtime, p, attach)
@@ -52,7 +52,7 @@ func captureBesideSpans(t *testing.T, runtime launch.Runtime, attach attachFunc,
 			var other sync.WaitGroup
 			other.Go(func() {
 				for range perCapture {
-					assert.NoError(t, around(timed, span.Spec{Name: "beside"}, func() error { return beside.Launch(launch.Scale) }))
+					assert.NoError(t, around(timed, span.Spec{Name: "beside"}, func() error { return beside.Launch(kernels.Scale) }))
 				}
 				// This has the poller query now, unless it knows of the capture.
 				if err := p.Flush(t.Context()); !errors.Is(err, counters.ErrCaptureActive) {
@@ -60,7 +60,7 @@ func captureBesideSpans(t *testing.T, runtime launch.Runtime, attach attachFunc,
 				}
 			})
 			defer other.Wait()
-			return capturing.Launch(launch.VecAdd)
+			return capturing.Launch(kernels.VecAdd)
 		})
 		if err != nil {
 			broken++
@@ -78,9 +78,9 @@ func captureBesideSpans(t *testing.T, runtime launch.Runtime, attach attachFunc,
 }
 
 // standIn returns nil in the parent process.
-func standIn(t *testing.T) launch.Runtime {
+func standIn(t *testing.T) kernels.Runtime {
 	t.Helper()
-	if !rocmtest.Child(t, rocmtest.Machine{GPUs: []string{"gfx90a", "gfx90a"}}) {
+	if !amdtest.Child(t, amdtest.Machine{GPUs: []string{"gfx90a", "gfx90a"}}) {
 		return nil
 	}
 	runtime, err := hip.NewRuntime(0)
@@ -100,16 +100,16 @@ func TestHIPSpansWaitForTheDeviceAndLeakNoEvent(t *testing.T) {
 	_, err = p.HIP(2, 0)
 	require.ErrorIs(t, err, counters.ErrNoDevice)
 
-	rocmtest.KernelMicroseconds.Set(300)
-	rocmtest.Pause.Set(1)
+	amdtest.KernelMicroseconds.Set(300)
+	amdtest.Pause.Set(1)
 	for range 20 {
-		require.NoError(t, around(s, span.Spec{Name: "add"}, func() error { return raw.Launch(launch.VecAdd) }))
+		require.NoError(t, around(s, span.Spec{Name: "add"}, func() error { return raw.Launch(kernels.VecAdd) }))
 	}
 	soon, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	require.ErrorIs(t, p.Flush(soon), context.DeadlineExceeded)
 	require.Empty(t, records())
-	rocmtest.Pause.Set(0)
+	amdtest.Pause.Set(0)
 	require.NoError(t, around(second, span.Spec{Name: "empty"}, func() error { return nil }))
 	require.NoError(t, p.Flush(t.Context()))
 
@@ -119,15 +119,15 @@ func TestHIPSpansWaitForTheDeviceAndLeakNoEvent(t *testing.T) {
 			assert.GreaterOrEqual(t, r.Duration, 300*time.Microsecond)
 		}
 	}
-	assert.EqualValues(t, rocmtest.LiveEvents.Get(), p.Stats().Events)
+	assert.EqualValues(t, amdtest.LiveEvents.Get(), p.Stats().Events)
 	require.NoError(t, p.Close())
-	assert.Zero(t, rocmtest.LiveEvents.Get())
+	assert.Zero(t, amdtest.LiveEvents.Get())
 }
 
 func TestHIPCapturesSurviveThePoller(t *testing.T) {
 	if runtime := standIn(t); runtime != nil {
 		captureBesideSpans(t, runtime, (*span.Poller).HIP, 5)
-		assert.Zero(t, rocmtest.BrokenCaptures.Get())
+		assert.Zero(t, amdtest.BrokenCaptures.Get())
 	}
 }
 
@@ -138,14 +138,14 @@ func TestHIPCaptureSurvivesAnEarlierSpanOnItsStream(t *testing.T) {
 	}
 	p, records := newPoller(t)
 	raw, s := newStream(t, runtime, p, (*span.Poller).HIP)
-	rocmtest.Pause.Set(1)
-	require.NoError(t, around(s, span.Spec{Name: "warm-up"}, func() error { return raw.Launch(launch.VecAdd) }))
+	amdtest.Pause.Set(1)
+	require.NoError(t, around(s, span.Spec{Name: "warm-up"}, func() error { return raw.Launch(kernels.VecAdd) }))
 	graph, err := raw.Capture(func() error {
-		rocmtest.Pause.Set(0)
+		amdtest.Pause.Set(0)
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
 		assert.NoError(t, p.Flush(ctx))
-		return raw.Launch(launch.VecAdd)
+		return raw.Launch(kernels.VecAdd)
 	})
 	require.NoError(t, err)
 	require.NoError(t, graph.Close())
@@ -162,9 +162,9 @@ func TestHIPFaultFailsTheSpan(t *testing.T) {
 	require.NoError(t, err)
 	s, err := p.HIP(0, raw.Handle())
 	require.NoError(t, err)
-	rocmtest.Pause.Set(1)
-	require.NoError(t, around(s, span.Spec{Name: "fault"}, func() error { return raw.Launch(launch.Fault) }))
-	rocmtest.Pause.Set(0)
+	amdtest.Pause.Set(1)
+	require.NoError(t, around(s, span.Spec{Name: "fault"}, func() error { return raw.Launch(kernels.Fault) }))
+	amdtest.Pause.Set(0)
 	require.ErrorIs(t, p.Flush(t.Context()), counters.ErrDeviceFault)
 	assert.ErrorIs(t, records()[0].Err, counters.ErrDeviceFault)
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/wavecount/wavecount/bench"
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/backend"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/cli/backend"
+	"github.com/wavecount/wavecount/internal/kernels"
 )
 
 // session is opened by the first benchmark, so that plain tests leave the GPU alone.
@@ -37,7 +37,7 @@ func open(tb testing.TB, name string) *backend.Session {
 }
 
 // operation returns a function that runs the kernels and waits for them.
-func operation(tb testing.TB, s *backend.Session, kernels ...launch.Kernel) func() {
+func operation(tb testing.TB, s *backend.Session, sequence ...kernels.Kernel) func() {
 	runtime, err := s.NewRuntime(0)
 	require.NoError(tb, err)
 	tb.Cleanup(func() { assert.NoError(tb, runtime.Close()) })
@@ -45,7 +45,7 @@ func operation(tb testing.TB, s *backend.Session, kernels ...launch.Kernel) func
 	require.NoError(tb, err)
 	tb.Cleanup(func() { assert.NoError(tb, stream.Close()) })
 	return func() {
-		for _, k := range kernels {
+		for _, k := range sequence {
 			require.NoError(tb, stream.Launch(k))
 		}
 		require.NoError(tb, stream.Synchronize())
@@ -65,11 +65,11 @@ func events() []string {
 	}
 }
 
-func measure(tb *testing.B, kernels ...launch.Kernel) {
+func measure(tb *testing.B, sequence ...kernels.Kernel) {
 	if session == nil {
 		session = open(tb, cmp.Or(os.Getenv("WAVECOUNT_BACKEND"), backend.Auto))
 	}
-	run := operation(tb, session, kernels...)
+	run := operation(tb, session, sequence...)
 
 	b := bench.Count(tb, session.Library, events()...)
 	for b.Loop() {
@@ -77,18 +77,18 @@ func measure(tb *testing.B, kernels ...launch.Kernel) {
 	}
 }
 
-func BenchmarkVecAdd(b *testing.B) { measure(b, launch.VecAdd) }
+func BenchmarkVecAdd(b *testing.B) { measure(b, kernels.VecAdd) }
 
 // Both compute 2 * (a + b). The fused kernel never stores the sum or loads it again.
 func BenchmarkAddScale(b *testing.B) {
-	b.Run("kernels=separate", func(b *testing.B) { measure(b, launch.VecAdd, launch.Scale) })
-	b.Run("kernels=fused", func(b *testing.B) { measure(b, launch.AddScale) })
+	b.Run("kernels=separate", func(b *testing.B) { measure(b, kernels.VecAdd, kernels.Scale) })
+	b.Run("kernels=fused", func(b *testing.B) { measure(b, kernels.AddScale) })
 }
 
 func TestFusedKernelTouchesEachVectorOnce(t *testing.T) {
-	const vector = 4 * launch.Items
+	const vector = 4 * kernels.Items
 	s := open(t, backend.Emu)
 	defer s.Close()
 	bench.Budget(t, s.Library, bench.Limits{"gpu:::bytes_read": 2 * vector, "gpu:::bytes_written": vector},
-		operation(t, s, launch.AddScale))
+		operation(t, s, kernels.AddScale))
 }

@@ -21,7 +21,7 @@ func TestAKernelThatReadsTwiceAsMuchFailsTheGate(t *testing.T) {
 		t.Skip("builds the benchmarks and the command")
 	}
 	testenv.Tool(t, "go")
-	kernels, err := filepath.Abs("../../internal/launch/emulaunch/emulaunch.go")
+	kernels, err := filepath.Abs("../../internal/kernels/emukernels/emukernels.go")
 	require.NoError(t, err)
 	source, err := os.ReadFile(kernels)
 	require.NoError(t, err)

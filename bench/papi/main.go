@@ -14,7 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/wavecount/wavecount/internal/cuda"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
 //go:embed c

@@ -15,10 +15,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/cuptiapi"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/dl"
-	"github.com/wavecount/wavecount/internal/guard"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
 const (
@@ -35,7 +35,7 @@ var columns = map[string]func(context.Context){
 }
 
 func measure(ctx context.Context, column string) error {
-	return guard.Call("the measurement", func() error {
+	return worker.Guard("the measurement", func() error {
 		columns[column](ctx)
 		return nil
 	})

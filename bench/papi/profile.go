@@ -5,7 +5,7 @@ package main
 import (
 	"time"
 
-	"github.com/wavecount/wavecount/internal/cuptiapi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
 // stage names a part of a cycle in the results.

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wavecount/wavecount/internal/cuptiapi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
 func TestStagesShareOutARead(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/cuptiapi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
 // reader is what a column does around each kernel. Before and after may be nil.

@@ -14,28 +14,28 @@ import (
 	"unsafe"
 
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/gpuevent"
-	"github.com/wavecount/wavecount/internal/guard"
-	"github.com/wavecount/wavecount/internal/hip"
-	"github.com/wavecount/wavecount/internal/ncclplugin"
+	"github.com/wavecount/wavecount/internal/amd/hip"
+	"github.com/wavecount/wavecount/internal/collective/plugin"
+	"github.com/wavecount/wavecount/internal/core/worker"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
+	"github.com/wavecount/wavecount/internal/timing/gpuevent"
 )
 
 // This compiles only if C and Go agree on the bit.
-var _ = [1]struct{}{}[ncclplugin.WantsStop-C.WAVECOUNT_WANTS_STOP]
+var _ = [1]struct{}{}[plugin.WantsStop-C.WAVECOUNT_WANTS_STOP]
 
 // pluginProcessors is one each for the poller, the writer, a launching thread
 // and the library's proxy thread. A rank that is bound to one core would get
 // one in all, and its calls would then wait for Go's scheduler.
 const pluginProcessors = 4
 
-var plugin = sync.OnceValue(func() *ncclplugin.Plugin {
+var thePlugin = sync.OnceValue(func() *plugin.Plugin {
 	if runtime.GOMAXPROCS(0) < pluginProcessors {
 		runtime.GOMAXPROCS(pluginProcessors)
 	}
-	return ncclplugin.New(ncclplugin.Host{
+	return plugin.New(plugin.Host{
 		Getenv: hostGetenv, Stderr: os.Stderr,
-		GPU: func() (ncclplugin.GPU, error) { return gpuevent.InUse() },
+		GPU: func() (plugin.GPU, error) { return gpuevent.InUse() },
 		WatchCaptures: func() (func() error, error) {
 			if hip.Loaded() {
 				return nil, driver.ErrUnsupported
@@ -66,14 +66,14 @@ func borrow(text *C.char) string {
 
 func pluginPanicked(err error) {
 	// If it was making the plugin that panicked, asking for it panics again.
-	defer guard.Recover("the collectives plugin", func(error) { fmt.Fprintln(os.Stderr, "wavecount:", err) })
-	plugin().Report(err)
+	defer worker.Recover("the collectives plugin", func(error) { fmt.Fprintln(os.Stderr, "wavecount:", err) })
+	thePlugin().Report(err)
 }
 
 //export wavecountNCCLInit
 func wavecountNCCLInit(version C.int, id uint64, name *C.char, ranks, rank C.int) (handle uint64, mask uint32) {
-	defer guard.Recover("the collectives plugin's init", pluginPanicked)
-	communicator, events := plugin().Init(ncclplugin.Communicator{
+	defer worker.Recover("the collectives plugin's init", pluginPanicked)
+	communicator, events := thePlugin().Init(plugin.Communicator{
 		Interface: int(version), ID: id, Name: C.GoString(name), Rank: int(rank), Ranks: int(ranks),
 	})
 	return uint64(communicator), uint32(events)
@@ -81,9 +81,9 @@ func wavecountNCCLInit(version C.int, id uint64, name *C.char, ranks, rank C.int
 
 //export wavecountNCCLStart
 func wavecountNCCLStart(communicator uint64, e *C.wavecount_event) uint64 {
-	defer guard.Recover("the collectives plugin's startEvent", pluginPanicked)
-	return uint64(plugin().Start(ncclplugin.Handle(communicator), &ncclplugin.Event{
-		Type: ncclplugin.Type(e.kind), Parent: ncclplugin.Handle(e.parent), Group: ncclplugin.Handle(e.group),
+	defer worker.Recover("the collectives plugin's startEvent", pluginPanicked)
+	return uint64(thePlugin().Start(plugin.Handle(communicator), &plugin.Event{
+		Type: plugin.Type(e.kind), Parent: plugin.Handle(e.parent), Group: plugin.Handle(e.group),
 		Captured: bool(e.captured), Stream: uintptr(e.stream),
 		Func: borrow(e.function), Datatype: borrow(e.datatype), Algorithm: borrow(e.algorithm), Protocol: borrow(e.protocol),
 		Count: uint64(e.count), Sequence: uint64(e.sequence), Peer: int(e.peer), Channels: int(e.channels),
@@ -93,24 +93,24 @@ func wavecountNCCLStart(communicator uint64, e *C.wavecount_event) uint64 {
 
 //export wavecountNCCLStop
 func wavecountNCCLStop(handle uint64) {
-	defer guard.Recover("the collectives plugin's stopEvent", pluginPanicked)
-	plugin().Stop(ncclplugin.Handle(handle))
+	defer worker.Recover("the collectives plugin's stopEvent", pluginPanicked)
+	thePlugin().Stop(plugin.Handle(handle))
 }
 
 //export wavecountNCCLStopChannel
 func wavecountNCCLStopChannel(handle, timer uint64) {
-	defer guard.Recover("the collectives plugin's recordEventState", pluginPanicked)
-	plugin().StopChannel(ncclplugin.Handle(handle), timer)
+	defer worker.Recover("the collectives plugin's recordEventState", pluginPanicked)
+	thePlugin().StopChannel(plugin.Handle(handle), timer)
 }
 
 //export wavecountNCCLFinalize
 func wavecountNCCLFinalize(communicator uint64) {
-	defer guard.Recover("the collectives plugin's finalize", pluginPanicked)
-	plugin().Finalize(ncclplugin.Handle(communicator))
+	defer worker.Recover("the collectives plugin's finalize", pluginPanicked)
+	thePlugin().Finalize(plugin.Handle(communicator))
 }
 
 //export wavecountNCCLExit
 func wavecountNCCLExit() {
-	defer guard.Recover("the collectives plugin's exit handler", pluginPanicked)
-	plugin().Close()
+	defer worker.Recover("the collectives plugin's exit handler", pluginPanicked)
+	thePlugin().Close()
 }

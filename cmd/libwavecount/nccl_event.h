@@ -8,7 +8,7 @@
 // The bit of a handle that says Go wants to hear of the event's stop.
 enum { WAVECOUNT_WANTS_STOP = 1 };
 
-// A descriptor of any version, as ncclplugin.Event describes it. Handles are
+// A descriptor of any version, as plugin.Event describes it. Handles are
 // integers, since Go must not take them for pointers.
 typedef struct {
 	uint64_t kind, parent, group, stream, count, sequence, timer, bytes;

@@ -18,8 +18,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/backend"
 	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/cli/backend"
 	"github.com/wavecount/wavecount/internal/multi"
 )
 

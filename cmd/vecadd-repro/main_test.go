@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/backend"
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/cli/backend"
+	"github.com/wavecount/wavecount/internal/kernels"
 )
 
 func execute(ctx context.Context, args ...string) (code int, stdout, stderr string) {
@@ -59,16 +59,16 @@ func TestBadUsageExits2(t *testing.T) {
 }
 
 // idle is a runtime whose launches do nothing, so that every count is zero.
-type idle struct{ launch.Runtime }
+type idle struct{ kernels.Runtime }
 
-type idleStream struct{ launch.Stream }
+type idleStream struct{ kernels.Stream }
 
-func (r idle) NewStream() (launch.Stream, error) {
+func (r idle) NewStream() (kernels.Stream, error) {
 	stream, err := r.Runtime.NewStream()
 	return idleStream{stream}, err
 }
 
-func (idleStream) Launch(launch.Kernel) error { return nil }
+func (idleStream) Launch(kernels.Kernel) error { return nil }
 
 func TestZerosAreAFailure(t *testing.T) {
 	for _, mode := range []counters.Mode{counters.Intercept, counters.Sampling} {

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
@@ -20,7 +20,7 @@ const (
 // player launches, reads and compares.
 type player struct {
 	library *counters.Library
-	runtime launch.Runtime
+	runtime kernels.Runtime
 	result  *result
 	regions *counters.Regions // nil without --out
 }
@@ -48,7 +48,7 @@ func (p player) playReport(ctx context.Context) (err error) {
 	return p.playWorkflow(ctx, set, stream, 2, "launch A", "launch B", "launch C")
 }
 
-func (p player) playWorkflow(ctx context.Context, set *counters.EventSet, stream launch.Stream, workflow int, launches ...string) error {
+func (p player) playWorkflow(ctx context.Context, set *counters.EventSet, stream kernels.Stream, workflow int, launches ...string) error {
 	var expected uint64
 	observe := func(name string, peek bool, read func(context.Context) ([]counters.Value, error)) error {
 		s := step{Workflow: workflow, Name: name, Expected: expected}
@@ -89,8 +89,8 @@ func (p player) playWorkflow(ctx context.Context, set *counters.EventSet, stream
 	return observe("stop", false, set.Stop)
 }
 
-func launchAndWait(stream launch.Stream) error {
-	if err := stream.Launch(launch.VecAdd); err != nil {
+func launchAndWait(stream kernels.Stream) error {
+	if err := stream.Launch(kernels.VecAdd); err != nil {
 		return err
 	}
 	return stream.Synchronize()
@@ -111,7 +111,7 @@ type tallies struct {
 // thread has a set of its own, so every read has one right answer. In sampling
 // mode they share the device, and a read has bounds.
 func (p player) repeat(ctx context.Context, rounds, threads int) (err error) {
-	streams := make([]launch.Stream, threads)
+	streams := make([]kernels.Stream, threads)
 	for i := range streams {
 		stream, failed := p.runtime.NewStream()
 		if failed != nil {
@@ -122,7 +122,7 @@ func (p player) repeat(ctx context.Context, rounds, threads int) (err error) {
 	}
 
 	var t tallies
-	everyThread := func(f func(stream launch.Stream) error) error {
+	everyThread := func(f func(stream kernels.Stream) error) error {
 		return multi.Each(threads, func(i int) error {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
@@ -130,12 +130,12 @@ func (p player) repeat(ctx context.Context, rounds, threads int) (err error) {
 		})
 	}
 	if p.library.Mode() == counters.Intercept {
-		err = everyThread(func(stream launch.Stream) error {
+		err = everyThread(func(stream kernels.Stream) error {
 			return p.measure(ctx, counters.ThreadScope, &t, func(m *meter) error { return p.rounds(ctx, m, stream, rounds, &t) })
 		})
 	} else {
 		err = p.measure(ctx, counters.ProcessScope, &t, func(m *meter) error {
-			return everyThread(func(stream launch.Stream) error { return p.rounds(ctx, m, stream, rounds, &t) })
+			return everyThread(func(stream kernels.Stream) error { return p.rounds(ctx, m, stream, rounds, &t) })
 		})
 	}
 	r := p.result
@@ -168,7 +168,7 @@ func (p player) measure(ctx context.Context, scope counters.Scope, t *tallies, w
 	return err
 }
 
-func (p player) rounds(ctx context.Context, m *meter, stream launch.Stream, rounds int, t *tallies) error {
+func (p player) rounds(ctx context.Context, m *meter, stream kernels.Stream, rounds int, t *tallies) error {
 	waves := p.result.WavesPerLaunch
 	outside := func(values []counters.Value, low uint64) bool {
 		return values[0].Uint64() < low || values[0].Uint64() > m.launched.Load()

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/wavecount/wavecount/internal/backend"
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/passes"
 	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/cli/backend"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/passes"
 )
 
 const checkedOnEmu = "warning: the events are checked against emu, which has only a few of a real GPU's events and limits of its own;\n" +

@@ -12,8 +12,8 @@ import (
 	"github.com/wavecount/wavecount/internal/cli"
 	"github.com/wavecount/wavecount/internal/collective"
 	"github.com/wavecount/wavecount/internal/inject"
-	"github.com/wavecount/wavecount/internal/report"
 	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/result/report"
 )
 
 // planCollectives is plan for --collectives, which by itself leaves the GPU's

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/wavecount/wavecount/internal/benchdiff"
 	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/result/benchdiff"
 )
 
 func newDiff(flags *cli.Flags) *cobra.Command {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/doctor"
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/doctor"
 )
 
 func newDoctor(flags *cli.Flags) *cobra.Command {

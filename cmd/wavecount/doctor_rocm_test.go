@@ -11,13 +11,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/doctor"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/doctor"
-	"github.com/wavecount/wavecount/internal/rocmtest"
 )
 
 // onStandIn runs a command line on a machine with the stand-in for ROCm.
-func onStandIn(t *testing.T, m rocmtest.Machine, code int, args ...string) outcome {
+func onStandIn(t *testing.T, m amdtest.Machine, code int, args ...string) outcome {
 	t.Helper()
 	cmd := command(t, append(args, "--backend=rocm")...)
 	cmd.Env = append(cmd.Env, m.Environ(t)...)
@@ -27,7 +27,7 @@ func onStandIn(t *testing.T, m rocmtest.Machine, code int, args ...string) outco
 }
 
 func TestDoctorOnMixedAMDGPUs(t *testing.T) {
-	machine := rocmtest.Machine{GPUs: []string{"gfx90a", "gfx1100", "gfx900"}}
+	machine := amdtest.Machine{GPUs: []string{"gfx90a", "gfx1100", "gfx900"}}
 	rocm := examined(t, cli.ExitOK, machine.Environ(t), "--backend=rocm").Backends[0]
 	assert.Equal(t, doctor.On, rocm.State)
 	assert.NotEmpty(t, rocm.Facts)
@@ -41,20 +41,20 @@ func TestDoctorOnMixedAMDGPUs(t *testing.T) {
 	assert.Equal(t, soundTrials(32768), radeon.Trials)
 	require.Len(t, radeon.Warnings, 1)
 	assert.Contains(t, radeon.Warnings[0], "stable_std")
-	assert.Equal(t, rocmtest.UUID(1), radeon.UUID)
+	assert.Equal(t, amdtest.UUID(1), radeon.UUID)
 
 	assert.NotEmpty(t, old.Reason)
 	assert.Empty(t, old.Trials)
 }
 
 func TestDoctorPrintsTheRadeonWarning(t *testing.T) {
-	got := onStandIn(t, rocmtest.Machine{GPUs: []string{"gfx1100"}}, cli.ExitOK, "doctor")
+	got := onStandIn(t, amdtest.Machine{GPUs: []string{"gfx1100"}}, cli.ExitOK, "doctor")
 	assert.Regexp(t, `device 0: .*gfx1100.*\n +warning: .*stable_std`, got.stdout)
 	assert.Contains(t, got.stdout, "see the warnings")
 }
 
 func TestDoctorGivesTheRemedyForAMissingDeviceFile(t *testing.T) {
-	env := rocmtest.Machine{}.Environ(t)
+	env := amdtest.Machine{}.Environ(t)
 	for _, variable := range env {
 		if root, ok := strings.CutPrefix(variable, "WAVECOUNT_ROCM_SYSROOT="); ok {
 			require.NoError(t, os.Remove(filepath.Join(root, "dev/kfd")))
@@ -67,7 +67,7 @@ func TestDoctorGivesTheRemedyForAMissingDeviceFile(t *testing.T) {
 }
 
 func TestListShowsEachAMDModelOnce(t *testing.T) {
-	machine := rocmtest.Machine{GPUs: []string{"gfx90a", "gfx90a", "gfx1100", "gfx900"}}
+	machine := amdtest.Machine{GPUs: []string{"gfx90a", "gfx90a", "gfx1100", "gfx900"}}
 	got := onStandIn(t, machine, cli.ExitOK, "list", "SQ_WAVE?")
 	assert.Regexp(t, `^rocm device 0: .*; the same on device 1\n  rocm:::SQ_WAVES:device=0 .*\n\nrocm device 2: .*\n  rocm:::SQ_WAVES:device=2 .*\n$`, got.stdout)
 	assert.Contains(t, got.stderr, "rocm device 3")

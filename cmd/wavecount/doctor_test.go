@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/doctor"
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/doctor"
 )
 
 // examined runs the doctor with more variables in its environment.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/list"
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/catalogue"
 	"github.com/wavecount/wavecount/internal/cli"
 	"github.com/wavecount/wavecount/internal/multi"
 )
@@ -24,7 +24,7 @@ func newList(flags *cli.Flags) *cobra.Command {
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			text := strings.Join(args, "")
-			pattern, err := catalogue.ParsePattern(text)
+			pattern, err := list.ParsePattern(text)
 			if err != nil {
 				return cli.Usage(err)
 			}
@@ -38,9 +38,9 @@ func newList(flags *cli.Flags) *cobra.Command {
 			if devices, err = cli.Choose(devices, indexes); err != nil {
 				return multi.Join(failed, err)
 			}
-			printer := catalogue.Text(cmd.OutOrStdout(), long)
+			printer := list.Text(cmd.OutOrStdout(), long)
 			if flags.JSON {
-				printer = catalogue.JSON(cmd.OutOrStdout())
+				printer = list.JSON(cmd.OutOrStdout())
 			}
 			return multi.Join(failed, listEvents(cmd, printer, devices, pattern, text))
 		},
@@ -50,16 +50,16 @@ func newList(flags *cli.Flags) *cobra.Command {
 	return cmd
 }
 
-func listEvents(cmd *cobra.Command, printer catalogue.Printer, devices []counters.Device, pattern catalogue.Pattern, text string) error {
+func listEvents(cmd *cobra.Command, printer list.Printer, devices []counters.Device, pattern list.Pattern, text string) error {
 	for _, d := range devices {
 		if d.Err != nil {
 			cmd.PrintErrf("warning: %s device %d (%s) is left out: %v\n", d.Backend, d.Index, d.Name, d.Err)
 		}
 	}
-	sources := catalogue.Sources(devices)
+	sources := list.Sources(devices)
 	var failed error
 	found := false
-	for entry, err := range catalogue.Search(sources, pattern) {
+	for entry, err := range list.Search(sources, pattern) {
 		if err != nil {
 			failed = multi.Join(failed, err)
 			continue
@@ -72,7 +72,7 @@ func listEvents(cmd *cobra.Command, printer catalogue.Printer, devices []counter
 	if err := multi.Join(failed, printer.Finish()); err != nil || found {
 		return err
 	}
-	if similar := catalogue.Similar(sources, text); len(similar) > 0 {
+	if similar := list.Similar(sources, text); len(similar) > 0 {
 		return fmt.Errorf("no event matches %q; did you mean %s?", text, strings.Join(similar, " or "))
 	}
 	return fmt.Errorf("no event matches %q", text)

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/report"
-	"github.com/wavecount/wavecount/internal/safetext"
+	"github.com/wavecount/wavecount/internal/result/report"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 func newReport(flags *cli.Flags) *cobra.Command {

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/wavecount/wavecount/internal/benchdiff"
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/report"
+	"github.com/wavecount/wavecount/internal/result/benchdiff"
+	"github.com/wavecount/wavecount/internal/result/report"
 )
 
 func isFolder(path string) bool {

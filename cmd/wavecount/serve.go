@@ -15,12 +15,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/passes"
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/serve"
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/backend"
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/exporter"
+	"github.com/wavecount/wavecount/internal/cli/backend"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/passes"
 )
 
 const (
@@ -122,7 +122,7 @@ func (s *serveCommand) run(cmd *cobra.Command) (err error) {
 	return err
 }
 
-func (s *serveCommand) newExporter(ctx context.Context, session *backend.Session) (*exporter.Exporter, error) {
+func (s *serveCommand) newExporter(ctx context.Context, session *backend.Session) (*serve.Exporter, error) {
 	devices, err := session.Devices(ctx)
 	if err != nil {
 		s.log.Print("warning: ", err)
@@ -130,7 +130,7 @@ func (s *serveCommand) newExporter(ctx context.Context, session *backend.Session
 	if devices, err = cli.Choose(devices, s.indexes); err != nil {
 		return nil, err
 	}
-	return exporter.New(session.Library, exporter.Config{
+	return serve.New(session.Library, serve.Config{
 		Devices: devices, Events: passes.Names(s.events), ReadTimeout: scrapeWait, CheckEvery: s.checkEvery, Log: s.log,
 	})
 }
@@ -142,9 +142,9 @@ func (s *serveCommand) serve(cmd *cobra.Command, session *backend.Session) (err 
 	if err != nil {
 		return err
 	}
-	var load *exporter.Load
+	var load *serve.Load
 	if s.launches > 0 {
-		if load, err = exporter.NewLoad(session, e.Devices()); err != nil {
+		if load, err = serve.NewLoad(session, e.Devices()); err != nil {
 			return err
 		}
 		defer func() { err = multi.Join(err, load.Close()) }()
@@ -169,7 +169,7 @@ func (s *serveCommand) serve(cmd *cobra.Command, session *backend.Session) (err 
 	return err
 }
 
-func (s *serveCommand) announce(cmd *cobra.Command, e *exporter.Exporter) error {
+func (s *serveCommand) announce(cmd *cobra.Command, e *serve.Exporter) error {
 	url := "http://" + s.listener.Addr().String() + "/metrics"
 	s.log.Print("serving ", url)
 	if !s.flags.JSON {
@@ -182,7 +182,7 @@ func (s *serveCommand) announce(cmd *cobra.Command, e *exporter.Exporter) error 
 	}{1, url, e.Events()})
 }
 
-func (s *serveCommand) obeySignals(ctx context.Context, e *exporter.Exporter) {
+func (s *serveCommand) obeySignals(ctx context.Context, e *serve.Exporter) {
 	for {
 		select {
 		case <-ctx.Done():
@@ -197,7 +197,7 @@ func (s *serveCommand) obeySignals(ctx context.Context, e *exporter.Exporter) {
 	}
 }
 
-func (s *serveCommand) runLoad(ctx context.Context, load *exporter.Load) {
+func (s *serveCommand) runLoad(ctx context.Context, load *serve.Load) {
 	switch waves, err := load.Run(ctx, s.launches); {
 	case err == nil:
 		s.log.Printf("launched %d vector adds on each GPU: %d waves in all", s.launches, waves)

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wavecount/wavecount/internal/backend"
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/doctor"
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/doctor"
+	"github.com/wavecount/wavecount/internal/cli/backend"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 

@@ -7,11 +7,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
 )
 
 func TestServeOnMixedAMDGPUs(t *testing.T) {
-	machine := rocmtest.Machine{GPUs: []string{"gfx90a", "gfx942", "gfx1100", "gfx900"}}
+	machine := amdtest.Machine{GPUs: []string{"gfx90a", "gfx942", "gfx1100", "gfx900"}}
 	s := startServe(t, machine.Environ(t), "serve", "--backend=rocm", "--launch=3")
 	s.await("^launched")
 	for device, perLaunch := range []float64{16384, 16384, 32768} {

@@ -10,13 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/passes"
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/stat"
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/cli"
 	"github.com/wavecount/wavecount/internal/inject"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/passes"
 	"github.com/wavecount/wavecount/internal/result"
-	"github.com/wavecount/wavecount/internal/stat"
 )
 
 // minInterval is about what one Read takes on NVIDIA.

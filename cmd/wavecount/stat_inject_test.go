@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wavecount/wavecount/internal/cudatest"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
 	"github.com/wavecount/wavecount/internal/inject/injecttest"
-	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/internal/nvidia/nvidiatest"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
@@ -38,7 +38,7 @@ type amdRig struct {
 	library, program string
 }
 
-func (r amdRig) on(t *testing.T, m rocmtest.Machine) statRig {
+func (r amdRig) on(t *testing.T, m amdtest.Machine) statRig {
 	t.Helper()
 	return statRig(m.Environ(t)).with(r.library, "GORACE=atexit_sleep_ms=0")
 }
@@ -46,9 +46,9 @@ func (r amdRig) on(t *testing.T, m rocmtest.Machine) statRig {
 func TestStatOnTheStandIns(t *testing.T) {
 	r := amdRig{
 		library: "WAVECOUNT_LIB=" + injecttest.Library(t),
-		program: rocmtest.Program(t, rocmtest.ROCm70, "testdata/stat/program.c"),
+		program: amdtest.Program(t, amdtest.ROCm70, "testdata/stat/program.c"),
 	}
-	r.statRig = r.on(t, rocmtest.Machine{})
+	r.statRig = r.on(t, amdtest.Machine{})
 	for name, test := range map[string]func(*testing.T){
 		"alone": r.alone, "under mpirun": r.underMPI, "child processes": r.children,
 		"passes": r.passes, "repeats": r.repeats, "input file": r.inputFile, "several GPUs": r.severalGPUs,
@@ -87,7 +87,7 @@ func (r amdRig) underMPI(t *testing.T) {
 	mpirun := testenv.Tool(t, "mpirun")
 	flags, err := exec.CommandContext(t.Context(), testenv.Tool(t, "mpicc"), "--showme").Output()
 	require.NoError(t, err)
-	program := rocmtest.Program(t, rocmtest.ROCm70, append([]string{"testdata/stat/program.c", "-DWITH_MPI"}, strings.Fields(string(flags))[1:]...)...)
+	program := amdtest.Program(t, amdtest.ROCm70, append([]string{"testdata/stat/program.c", "-DWITH_MPI"}, strings.Fields(string(flags))[1:]...)...)
 	launcher := []string{mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "4",
 		"--mca", "plm", "isolated", "--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "btl_vader_single_copy_mechanism", "none", "--mca", "oob_tcp_if_include", "lo"}
 	measure := func(dir string) []string { return []string{"--kernels", "-e", "SQ_WAVES,GPUBusy", "-o", dir, "--"} }
@@ -165,7 +165,7 @@ func (r amdRig) inputFile(t *testing.T) {
 }
 
 func (r amdRig) severalGPUs(t *testing.T) {
-	two := r.on(t, rocmtest.Machine{GPUs: []string{"gfx90a", "gfx942"}})
+	two := r.on(t, amdtest.Machine{GPUs: []string{"gfx90a", "gfx942"}})
 	second := counts{"rocm:::SQ_WAVES:device=1": addWaves}
 	assert.Equal(t, second, two.json(t, 0, intercept, "-e", "SQ_WAVES", r.program, "device=1", "add=1").totals())
 	assert.Equal(t, counts{sqWaves: 0}, two.json(t, 0, intercept, "-e", sqWaves, r.program, "device=1", "add=1").totals())
@@ -187,7 +187,7 @@ func (r amdRig) nothingToCount(t *testing.T) {
 	assert.Equal(t, []string{sqWaves}, got.NotCounted)
 	assert.Contains(t, got.notes(), "none used the GPU")
 
-	got = r.json(t, 0, intercept, "-e", "SQ_WAVES", "env", rocmtest.StartStatus.Env(12), r.program, "add=1")
+	got = r.json(t, 0, intercept, "-e", "SQ_WAVES", "env", amdtest.StartStatus.Env(12), r.program, "add=1")
 	assert.Equal(t, "last sum 131070\n", got.stdout)
 	assert.Equal(t, []string{sqWaves}, got.NotCounted)
 	assert.Contains(t, got.stderr, "counters are in use")
@@ -196,7 +196,7 @@ func (r amdRig) nothingToCount(t *testing.T) {
 }
 
 func (r amdRig) lostCounts(t *testing.T) {
-	got := r.json(t, 0, intercept, "-e", "SQ_WAVES", "env", rocmtest.Truncate.Env(2), r.program, "add=2")
+	got := r.json(t, 0, intercept, "-e", "SQ_WAVES", "env", amdtest.Truncate.Env(2), r.program, "add=2")
 	assert.True(t, got.Incomplete)
 	assert.Contains(t, got.notes(), "lost")
 }
@@ -238,7 +238,7 @@ func (r amdRig) loadedEarly(t *testing.T) {
 	assert.Equal(t, counts{sqWaves: 5000 * spinWaves}, got.totals())
 
 	// The program closes what it has inherited, and hides the first GPU from itself.
-	two := r.on(t, rocmtest.Machine{GPUs: []string{"gfx90a", "gfx942"}})
+	two := r.on(t, amdtest.Machine{GPUs: []string{"gfx90a", "gfx942"}})
 	got = two.json(t, 0, intercept, "-e", "SQ_WAVES", r.program, "load", "close", "mask=1", "add=1")
 	assert.Equal(t, counts{sqWaves: addWaves}, got.totals())
 	assert.False(t, got.Incomplete, got.notes())
@@ -303,7 +303,7 @@ func (r amdRig) sampling(t *testing.T) {
 
 func statOnCUDAStandIn(t *testing.T, rig statRig) {
 	dir := t.TempDir()
-	standIn, program := cudatest.BuildStandIn(t, dir), filepath.Join(dir, "program")
+	standIn, program := nvidiatest.BuildStandIn(t, dir), filepath.Join(dir, "program")
 	testenv.CC(t, "-o", program, "testdata/stat/cuda_standin.c", standIn, "-ldl")
 	rig = rig.with("WAVECOUNT_CUDA_LIB="+standIn, "WAVECOUNT_CUPTI_LIB="+standIn)
 	run := func(code int, steps ...string) statResult {

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wavecount/wavecount/internal/cuda"
 	"github.com/wavecount/wavecount/internal/inject/injecttest"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 

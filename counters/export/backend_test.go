@@ -13,15 +13,15 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/export"
-	"github.com/wavecount/wavecount/internal/backend"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/cli/backend"
+	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
 var backends = []string{backend.Emu, backend.CUDA}
 
 // openBackend returns a set of waves, and a stream of the known-answer kernels.
-func openBackend(tb testing.TB, name string) (set *counters.EventSet, stream launch.Stream, waves int64) {
+func openBackend(tb testing.TB, name string) (set *counters.EventSet, stream kernels.Stream, waves int64) {
 	tb.Helper()
 	session, err := backend.Open(tb.Context(), name, io.Discard, counters.WithMode(counters.Intercept))
 	if err != nil && name != backend.Emu {
@@ -40,8 +40,8 @@ func openBackend(tb testing.TB, name string) (set *counters.EventSet, stream lau
 	return set, stream, int64(kernels.WavesPerLaunch())
 }
 
-func launchKnown(stream launch.Stream, kernels ...launch.Kernel) error {
-	for _, k := range kernels {
+func launchKnown(stream kernels.Stream, sequence ...kernels.Kernel) error {
+	for _, k := range sequence {
 		if err := stream.Launch(k); err != nil {
 			return err
 		}
@@ -57,7 +57,7 @@ func TestLaunchesLandUnderTheirCallers(t *testing.T) {
 
 func checkCallers(t *testing.T, name string) {
 	set, stream, waves := openBackend(t, name)
-	graph, err := stream.Capture(func() error { return launchKnown(stream, launch.AddScale, launch.AddScale) })
+	graph, err := stream.Capture(func() error { return launchKnown(stream, kernels.AddScale, kernels.AddScale) })
 	require.NoError(t, err)
 	defer graph.Close()
 
@@ -66,7 +66,7 @@ func checkCallers(t *testing.T, name string) {
 	require.NoError(t, err)
 	regions := recorder.Regions()
 	require.NoError(t, regions.Do(r.ctx, "outer", func() error {
-		require.NoError(t, launchKnown(stream, launch.VecAdd, launch.Scale, launch.Scale))
+		require.NoError(t, launchKnown(stream, kernels.VecAdd, kernels.Scale, kernels.Scale))
 		return regions.Do(r.ctx, "replay", graph.Launch)
 	}))
 	assert.Equal(t, fmt.Sprint([]int64{5 * waves}), r.stop(recorder))
@@ -97,7 +97,7 @@ func BenchmarkRegionOnBackend(b *testing.B) {
 			ctx, regions := b.Context(), set.NewRegions(counters.RegionOptions{})
 			defer func() { assert.NoError(b, regions.Close()) }()
 			work := func() error {
-				if err := stream.Launch(launch.VecAdd); err != nil {
+				if err := stream.Launch(kernels.VecAdd); err != nil {
 					return err
 				}
 				return stream.Synchronize()

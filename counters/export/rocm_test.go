@@ -5,12 +5,12 @@ package export_test
 import (
 	"testing"
 
-	"github.com/wavecount/wavecount/internal/backend"
-	"github.com/wavecount/wavecount/internal/rocmtest"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
+	"github.com/wavecount/wavecount/internal/cli/backend"
 )
 
 func TestLaunchesLandUnderTheirCallersOnTheStandInForROCm(t *testing.T) {
-	if rocmtest.Child(t, rocmtest.Machine{}) {
+	if amdtest.Child(t, amdtest.Machine{}) {
 		checkCallers(t, backend.ROCm)
 	}
 }

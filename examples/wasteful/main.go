@@ -19,8 +19,8 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/export"
-	"github.com/wavecount/wavecount/internal/backend"
-	"github.com/wavecount/wavecount/internal/launch"
+	"github.com/wavecount/wavecount/internal/cli/backend"
+	"github.com/wavecount/wavecount/internal/kernels"
 )
 
 const (
@@ -82,7 +82,7 @@ func run(ctx context.Context, name string, events []string, out string, fixed bo
 }
 
 type solver struct {
-	stream  launch.Stream
+	stream  kernels.Stream
 	regions *counters.Regions
 	fixed   bool
 }
@@ -103,7 +103,7 @@ func (s *solver) solve(ctx context.Context) error {
 // advance is the real work.
 func (s *solver) advance() error {
 	for range stages {
-		if err := s.stream.Launch(launch.AddScale); err != nil {
+		if err := s.stream.Launch(kernels.AddScale); err != nil {
 			return err
 		}
 	}
@@ -126,6 +126,6 @@ func (s *solver) monitor() error {
 	return nil
 }
 
-func (s *solver) computeField() error { return s.stream.Launch(launch.VecAdd) }
+func (s *solver) computeField() error { return s.stream.Launch(kernels.VecAdd) }
 
-func (s *solver) probe() error { return s.stream.Launch(launch.Scale) }
+func (s *solver) probe() error { return s.stream.Launch(kernels.Scale) }

@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wavecount/wavecount/internal/backend"
-	"github.com/wavecount/wavecount/internal/report"
+	"github.com/wavecount/wavecount/internal/cli/backend"
+	"github.com/wavecount/wavecount/internal/result/report"
 )
 
 func TestTheWalkThroughsFigures(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/backend"
+	"github.com/wavecount/wavecount/internal/cli/backend"
 )
 
 // Flags are the flags that every command has.

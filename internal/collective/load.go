@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/wavecount/wavecount/internal/safetext"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 // maxRanks bounds the size that a record may claim for its communicator.

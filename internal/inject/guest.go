@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/cuda"
-	"github.com/wavecount/wavecount/internal/guard"
-	"github.com/wavecount/wavecount/internal/rocsdk"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
+	"github.com/wavecount/wavecount/internal/core/worker"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
 // Guest serves a Request inside the measured process. Its methods are called
@@ -42,7 +42,7 @@ type Host struct {
 
 // Enter reads the request in the host's environment.
 func Enter(host Host) (g *Guest) {
-	defer guard.Recover("entering the process", complain)
+	defer worker.Recover("entering the process", complain)
 	env := host.Environ()
 	request, err := parseRequest(lookup(env, requestVariable))
 	if err != nil {
@@ -101,7 +101,7 @@ func (g *Guest) AttachROCm(forked uintptr) (result uintptr) {
 		return 0
 	}
 	g.try(func() (err error) {
-		result, err = rocsdk.Host(counters.Intercept, func() {
+		result, err = sdk.Host(counters.Intercept, func() {
 			// The SDK may have loaded us before main.
 			g.host.FlagHandlers()
 			adopt(g.host.Environ())
@@ -114,7 +114,7 @@ func (g *Guest) AttachROCm(forked uintptr) (result uintptr) {
 
 // try runs a step whose failure spoils the counts, and never the program.
 func (g *Guest) try(step func() error) {
-	if err := guard.Call("libwavecount", step); err != nil {
+	if err := worker.Guard("libwavecount", step); err != nil {
 		g.request.Refused(err, g.journal.add)
 	}
 }
@@ -155,7 +155,7 @@ const minCatchUpPeriod = time.Second
 // only at a Read. It takes about a hundredth of the program's time at most.
 func (g *Guest) catchUpAfter(wait time.Duration) {
 	time.AfterFunc(wait, func() {
-		defer guard.Recover("waiting for an idle GPU", complain)
+		defer worker.Recover("waiting for an idle GPU", complain)
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if !g.finished {
@@ -179,7 +179,7 @@ func (g *Guest) Finish() {
 	if g == nil {
 		return
 	}
-	defer guard.Recover("the exit handler", complain)
+	defer worker.Recover("the exit handler", complain)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.finished = true

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/eventname"
-	"github.com/wavecount/wavecount/internal/guard"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/result"
 	"github.com/wavecount/wavecount/sample"
@@ -147,7 +147,7 @@ func sift(ctx context.Context, lib *counters.Library, groups [][]string) (usable
 
 func (m *Meter) spawn(work func()) {
 	m.workers.Go(func() {
-		defer guard.Recover("the meter", m.fail)
+		defer worker.Recover("the meter", m.fail)
 		work()
 	})
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/wavecount/wavecount/internal/atomicfile"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/safetext"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 // Checkpoint writes the summary alone, with what has arrived so far, for a

@@ -11,7 +11,7 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/eventname"
-	"github.com/wavecount/wavecount/internal/safetext"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 // maxCalls is how many calls of regions are listed one by one, as PAPI lists

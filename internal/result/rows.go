@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/safetext"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 // rowsHeader is that of rocprofv3's counter_collection.csv.

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/wavecount/wavecount/internal/limits"
-	"github.com/wavecount/wavecount/internal/safetext"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 // Other tools' files do not say which counters add up. These are the names of

@@ -14,7 +14,7 @@ import (
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/limits"
-	"github.com/wavecount/wavecount/internal/safetext"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 // The files of a result folder.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/safetext"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 // firstMadeUpID lies above every process and thread that Linux can have.

@@ -1,0 +1,159 @@
+// Package doctor finds out what a machine can count, and proves it with a
+// kernel whose answer is known.
+//
+// Everything that loads a vendor's library runs in a child process. AMD fixes
+// the mode for the life of a process, and the machines that need a doctor are
+// those on which such a library may hang or crash.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/cli/backend"
+	"github.com/wavecount/wavecount/internal/eventname"
+)
+
+// Options say what to examine.
+type Options struct {
+	// Backend is one of backend.Names.
+	Backend string
+	// Mode is the one mode to try, or 0 for both.
+	Mode counters.Mode
+	// Timeout bounds each child.
+	Timeout time.Duration
+	// Child is a command line that passes one more argument to Child.
+	Child []string
+	// Progress is told of each trial before it begins.
+	Progress func(text string)
+}
+
+func (o Options) modes() []counters.Mode {
+	if o.Mode != 0 {
+		return []counters.Mode{o.Mode}
+	}
+	return []counters.Mode{counters.Intercept, counters.Sampling}
+}
+
+// Examine surveys the backends and runs the trials, one at a time because a GPU
+// has one set of counters. With no GPU at all, Auto tries emu. If ctx ends, the
+// child is killed and the report means nothing.
+func Examine(ctx context.Context, o Options) *Report {
+	r := &Report{Version: 1, Host: thisHost()}
+	names := []string{o.Backend}
+	if o.Backend == backend.Auto {
+		names = []string{backend.ROCm, backend.CUDA}
+	}
+	for _, name := range names {
+		r.Backends = append(r.Backends, o.examine(ctx, name))
+	}
+	noGPU := o.Backend == backend.Auto && !slices.ContainsFunc(r.Backends, func(b Backend) bool { return b.State != Absent })
+	if noGPU {
+		r.Backends = append(r.Backends, o.examine(ctx, backend.Emu))
+	}
+	r.Passed, r.Summary = judge(r.Backends, o.Backend != backend.Auto)
+	if noGPU && r.Passed {
+		r.Summary = "No GPU was found. The software GPU, emu, counts correctly."
+	}
+	r.Backends = append(r.Backends, o.surveyIn(ctx, eventname.CPU, counters.Sampling))
+	return r
+}
+
+func (o Options) examine(ctx context.Context, name string) Backend {
+	b := o.survey(ctx, name)
+	for i := range b.Devices {
+		d := &b.Devices[i]
+		if d.Reason != "" || ctx.Err() != nil {
+			continue
+		}
+		for _, mode := range o.modes() {
+			o.Progress(fmt.Sprintf("trying %s device %d in %s mode", name, d.Index, mode))
+			answer, trouble := o.ask(ctx, request{Backend: name, Mode: mode, Device: &d.Index})
+			trial := answer.Trial
+			trial.Mode = mode.String()
+			if trouble.Reason != "" {
+				trial.Passed, trial.Trouble = false, trouble
+			} else if !trial.Passed {
+				trial.Output = trouble.Output
+			}
+			d.Trials = append(d.Trials, trial)
+		}
+	}
+	return b
+}
+
+// survey merges the modes' views, since a backend or a device may work in only
+// one. The trial in the other then says why it does not.
+func (o Options) survey(ctx context.Context, name string) Backend {
+	var merged Backend
+	for _, mode := range o.modes() {
+		b := o.surveyIn(ctx, name, mode)
+		if merged.State == "" || merged.State != On && b.State == On {
+			merged = b
+		}
+		if merged.State == Absent {
+			break
+		}
+		for i, d := range b.Devices[:min(len(b.Devices), len(merged.Devices))] {
+			known := &merged.Devices[i]
+			if d.Reason == "" {
+				known.Trouble = Trouble{}
+			}
+			for _, warning := range d.Warnings {
+				if !slices.Contains(known.Warnings, warning) {
+					known.Warnings = append(known.Warnings, warning)
+				}
+			}
+		}
+	}
+	return merged
+}
+
+func (o Options) surveyIn(ctx context.Context, name string, mode counters.Mode) Backend {
+	answer, trouble := o.ask(ctx, request{Backend: name, Mode: mode})
+	b := answer.Survey
+	b.Name = name
+	if trouble.Reason != "" {
+		b.State, b.Trouble = Broken, trouble
+	} else if b.State == Broken {
+		b.Output = trouble.Output
+	}
+	return b
+}
+
+// judge passes a machine on which every GPU backend that is there has a usable
+// device, and every trial passed. A device that cannot count, such as a laptop's
+// integrated GPU, is no failure beside one that can.
+func judge(backends []Backend, required bool) (passed bool, summary string) {
+	var failures []string
+	trials, warnings := 0, 0
+	for _, b := range backends {
+		before := trials
+		for _, d := range b.Devices {
+			trials, warnings = trials+len(d.Trials), warnings+len(d.Warnings)
+			for _, t := range d.Trials {
+				if !t.Passed {
+					failures = append(failures, fmt.Sprintf("%s device %d does not count in %s mode", b.Name, d.Index, t.Mode))
+				}
+			}
+		}
+		switch {
+		case b.State == Broken, b.State == Absent && required:
+			failures = append(failures, b.Name+" is "+b.State)
+		case b.State == On && trials == before:
+			failures = append(failures, b.Name+" has no device that can count")
+		}
+	}
+	switch {
+	case failures != nil:
+		return false, "FAILED: " + strings.Join(failures, "; ") + "."
+	case warnings > 0:
+		return true, "Every trial passed, but see the warnings."
+	default:
+		return true, "Every trial passed."
+	}
+}

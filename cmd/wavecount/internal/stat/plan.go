@@ -1,0 +1,129 @@
+package stat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/passes"
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/eventname"
+)
+
+// Plan is what each run of the command counts.
+type Plan struct {
+	Library *counters.Library
+	Backend string
+	Passes  []Pass
+	// Blind, if not empty, says why the backend can see nothing of a command.
+	Blind string
+}
+
+// Pass is what one run counts.
+type Pass struct {
+	passes.Pass
+	// EveryGPU says that the events, which name device 0, stand for each GPU.
+	EveryGPU bool
+}
+
+// runs returns how many runs one repeat takes.
+func (p *Plan) runs() int {
+	if p == nil {
+		return 1
+	}
+	return len(p.Passes)
+}
+
+// filtersDiffer reports whether the passes that have filters choose different launches.
+func (p *Plan) filtersDiffer() bool {
+	filters := map[string]bool{}
+	for _, pass := range p.Passes {
+		if f := pass.Filter; !f.IsZero() {
+			filters[fmt.Sprint(f.Include, "\n", f.Exclude, "\n", f.Iterations)] = true
+		}
+	}
+	return len(filters) > 1
+}
+
+// NewPlan splits a request into passes. An empty one gets the portable events
+// that fit one pass. Unless some event names a device, every GPU is counted.
+func NewPlan(ctx context.Context, lib *counters.Library, request *passes.Request, warnings io.Writer) (*Plan, error) {
+	split, err := request.Split(ctx, lib, warnings)
+	if request.Empty() {
+		split, err = defaultPass(lib)
+	}
+	if err != nil {
+		return nil, err
+	}
+	plan, everyGPU := &Plan{Library: lib}, !request.Pinned()
+	for _, p := range split {
+		pass := Pass{Pass: p, EveryGPU: everyGPU}
+		for _, name := range p.Events {
+			event, err := lib.Lookup(name)
+			if err == nil {
+				err = plan.admit(event)
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+		plan.Passes = append(plan.Passes, pass)
+	}
+	return plan, nil
+}
+
+func (p *Plan) admit(event counters.Event) error {
+	switch {
+	case event.Backend == eventname.CPU:
+		return refuseCPU(event.Name)
+	case p.Backend != "" && p.Backend != event.Backend:
+		return cli.Usage(fmt.Errorf("the events are on both %s and %s; measure one backend at a time", p.Backend, event.Backend))
+	}
+	p.Backend = event.Backend
+	return nil
+}
+
+func refuseCPU(name string) error {
+	return cli.Usage(fmt.Errorf("%s: stat counts GPU events only, since a CPU event would count wavecount and not the command; "+
+		"run the command under `perf stat` for those", name))
+}
+
+// CheckNames refuses what needs no GPU to be refused.
+func CheckNames(events []string) error {
+	for _, event := range events {
+		name, err := eventname.Parse(event)
+		if err != nil {
+			return err
+		}
+		if name.Component == eventname.CPU {
+			return refuseCPU(event)
+		}
+	}
+	return nil
+}
+
+func defaultPass(lib *counters.Library) ([]passes.Pass, error) {
+	var offered []string
+	var refusal error
+	for _, base := range eventname.Portable {
+		name := eventname.GPU + ":::" + base
+		switch _, err := lib.Passes(name); {
+		case err == nil:
+			offered = append(offered, name)
+		case errors.Is(err, counters.ErrUnsupported), errors.Is(err, counters.ErrUnknownEvent), errors.Is(err, counters.ErrConflict):
+			refusal = err
+		default:
+			return nil, err
+		}
+	}
+	groups, err := lib.Passes(offered...)
+	if err != nil {
+		return nil, err
+	}
+	if len(groups) == 0 {
+		return nil, fmt.Errorf("the GPU has none of the default events, so name some with -e: %w", refusal)
+	}
+	return []passes.Pass{{Events: groups[0]}}, nil
+}

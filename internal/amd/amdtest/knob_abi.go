@@ -1,0 +1,122 @@
+//go:build linux && amd64
+
+package amdtest
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/wavecount/wavecount/internal/dl"
+)
+
+// Knob is a number inside the stand-in that steers it or reports on it. Its
+// methods, but for Env, work only in a process that runs on a Machine.
+type Knob string
+
+// The knobs that steer. All start at 0.
+const (
+	// Pause keeps every GPU from beginning more work while it is set.
+	Pause Knob = "pause"
+	// KernelMicroseconds is added to the time that each kernel takes.
+	KernelMicroseconds Knob = "kernel_us"
+	// Waves replaces the number of waves that each kernel counts.
+	Waves Knob = "waves"
+	// Hold keeps records back while it is set. Completions are still reported.
+	Hold Knob = "hold"
+	// Drop set to n loses the n'th record from now.
+	Drop Knob = "drop"
+	// Double set to n delivers the n'th record from now twice.
+	Double Knob = "double"
+	// Late set to n keeps the n'th record from now back until Late is set to 0.
+	Late Knob = "late"
+	// Truncate set to n cuts the n'th record from now to one value. While it
+	// is set, samples are empty.
+	Truncate Knob = "truncate"
+	// Reset zeroes the sampled counters at each sample, as another profiler would.
+	Reset Knob = "reset"
+	// Wrap zeroes the first record of each sample, as an overflow would.
+	Wrap Knob = "wrap"
+	// StartStatus is what starting a counting context returns.
+	StartStatus Knob = "start_status"
+	// SampleStatus is what sampling returns.
+	SampleStatus Knob = "sample_status"
+	// NoRegister stands for a HIP built without rocprofiler-register.
+	NoRegister Knob = "no_register"
+	// LateStart stands for an SDK that attaches to a running HIP.
+	LateStart Knob = "late_start"
+	// OtherTool stands for an SDK that another tool has initialized.
+	OtherTool Knob = "other_tool"
+	// Partitioned makes the GPUs partitions of one PCI device. With 1 each has a
+	// function number of its own, and with 2 they share one.
+	Partitioned Knob = "partitioned"
+	// Skipped is how many GPUs HIP passes over, as it does those that it cannot use.
+	Skipped Knob = "skipped"
+	// Version replaces the SDK's version: major*10000 + minor*100 + patch.
+	Version Knob = "version"
+)
+
+// The knobs that report. Await works on the first three.
+const (
+	// LiveEvents counts the HIP events that exist.
+	LiveEvents Knob = "live_events"
+	// Held counts the records that Hold and Late keep back.
+	Held Knob = "held"
+	// Counting counts the counting contexts that are active.
+	Counting Knob = "counting"
+	// LiveConfigs counts the SDK's counter configs that exist.
+	LiveConfigs Knob = "live_configs"
+	// BrokenCaptures counts the graph captures that were invalidated.
+	BrokenCaptures Knob = "broken_captures"
+	// HIPCalls counts the calls of HIP.
+	HIPCalls Knob = "hip_calls"
+	// LockedGPUs counts the GPUs that were locked for sampling.
+	LockedGPUs Knob = "locked_gpus"
+)
+
+var machine = sync.OnceValue(func() *dl.Library {
+	lib, err := dl.Open(dl.Local, filepath.Join(os.Getenv("ROCM_PATH"), "lib", "libhsa-runtime64.so.1"))
+	if err != nil || lib.Symbol("standin_set") == 0 {
+		panic(fmt.Sprint("amdtest: this process does not run on the stand-in: ", err))
+	}
+	return lib
+})
+
+func (k Knob) call(function string, value int64) int64 {
+	result, _, _ := purego.SyscallN(machine().Symbol(function), uintptr(unsafe.Pointer(dl.CString(string(k)))), uintptr(value))
+	return int64(result)
+}
+
+// Get returns the knob's value.
+func (k Knob) Get() int64 { return k.call("standin_get", 0) }
+
+// Set changes the knob's value.
+func (k Knob) Set(value int64) { k.call("standin_set", value) }
+
+// Await returns when the knob has the value.
+func (k Knob) Await(value int64) { k.call("standin_await", value) }
+
+// Env returns the entry of Machine.Env that gives the knob its first value.
+func (k Knob) Env(value int64) string {
+	return fmt.Sprintf("STANDIN_%s=%d", strings.ToUpper(string(k)), value)
+}
+
+// heapObject escapes to the heap by being stored here.
+var heapObject *[64]byte
+
+// ForkAndExit forks a child that calls C's exit, and returns how it ended. The
+// child crashes if an exit handler enters Go.
+func ForkAndExit() syscall.WaitStatus {
+	heapObject = new([64]byte)
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	status, _, _ := purego.SyscallN(machine().Symbol("standin_fork_and_exit"), uintptr(unsafe.Pointer(heapObject)))
+	return syscall.WaitStatus(status)
+}

@@ -1,0 +1,181 @@
+//go:build linux && amd64
+
+package sdk
+
+import (
+	"sync"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/wavecount/wavecount/internal/core/worker"
+)
+
+// callbackSet holds the C entry points. purego never frees one, so each is made
+// once and finds its state through current.
+type callbackSet struct {
+	configure, initialize, table, list, agents uintptr
+	dispatch, record, device, buffer           uintptr
+	trace6, trace7                             uintptr
+}
+
+var (
+	callbacksOnce sync.Once
+	entryPoints   callbackSet
+)
+
+func callbacks() *callbackSet {
+	callbacksOnce.Do(func() {
+		entryPoints = callbackSet{
+			configure:  purego.NewCallback(onConfigure),
+			initialize: purego.NewCallback(onInitialize),
+			table:      purego.NewCallback(onTable),
+			list:       purego.NewCallback(onList),
+			agents:     purego.NewCallback(onAgents),
+			dispatch:   purego.NewCallback(onDispatch),
+			record:     purego.NewCallback(onRecord),
+			device:     purego.NewCallback(onDevice),
+			buffer:     purego.NewCallback(onBuffer),
+			trace6:     purego.NewCallback(onTrace6),
+			trace7:     purego.NewCallback(onTrace7),
+		}
+	})
+	return &entryPoints
+}
+
+// tracer is the argument of forkGuard, which calls target in process pid only.
+//
+// The SDK's exit handler reports the unloading of every kernel, also in a forked
+// child, where entering Go can hang. The check must come before any Go code.
+var tracer struct {
+	pid    uintptr
+	target uintptr
+}
+
+// forkGuardEntry is the address of forkGuard, in guard_amd64.s.
+var forkGuardEntry uintptr
+
+// tableTaker is the argument of tableGuard, which calls target in process pid,
+// and elsewhere the C function forked, unless that is 0.
+//
+// A program with kernels of its own has the SDK load its tools before main, so
+// the runtime may well start in a forked child.
+var tableTaker struct {
+	pid            uintptr
+	target, forked uintptr
+}
+
+// tableGuardEntry is the address of tableGuard, in guard_amd64.s.
+var tableGuardEntry uintptr
+
+// watchTables has the SDK tell when a runtime hands over its functions.
+func (t *Tool) watchTables() error {
+	return t.call("at_intercept_table_registration", tableGuardEntry, tableHSA|tableHIPRuntime, uintptr(unsafe.Pointer(&tableTaker)))
+}
+
+// result is what every configure function returns. Its Finalize stays null, so
+// that no exit handler calls Go.
+var result configureResult
+
+func prepareResult() {
+	result = configureResult{Size: unsafe.Sizeof(result), Initialize: callbacks().initialize}
+}
+
+func resultAddress() uintptr { return uintptr(unsafe.Pointer(&result)) }
+
+func onConfigure(_ uint32, _ *byte, _ uint32, _ uintptr) uintptr { return resultAddress() }
+
+func onInitialize(_, _ uintptr) int32 {
+	t := current.Load()
+	t.setUpErr = worker.Guard("the initialize callback", t.setUp)
+	return 0
+}
+
+func onTable(table int32, _, _ uint64, _ uintptr, _ uint64, _ uintptr) {
+	t := current.Load()
+	defer worker.Recover("the table callback", t.fail)
+	t.tableTaken(table)
+}
+
+// listing passes the SDK's synchronous list callbacks to their one caller.
+var listing struct {
+	sync.Mutex // covers the rest, and is held through the SDK's call
+	receive    func(items unsafe.Pointer, count uintptr)
+	err        error
+}
+
+func onList(_ uint64, items unsafe.Pointer, count, _ uintptr) (code status) {
+	code = statusError
+	defer worker.Recover("a list callback", func(err error) { listing.err = err })
+	listing.receive(items, count)
+	return statusSuccess
+}
+
+func onAgents(_ int32, items unsafe.Pointer, count, arg uintptr) status {
+	return onList(0, items, count, arg)
+}
+
+// list calls a function that passes an array of T to a callback. The array is
+// valid only during each.
+func list[T any](l *library, each func(T), name string, args ...uintptr) error {
+	listing.Lock()
+	defer listing.Unlock()
+	listing.err = nil
+	listing.receive = func(items unsafe.Pointer, count uintptr) {
+		for _, item := range unsafe.Slice((*T)(items), count) {
+			each(item)
+		}
+	}
+	if err := l.call(name, args...); listing.err == nil {
+		return err
+	}
+	return listing.err
+}
+
+func onDispatch(d Dispatch, config *Config, token *uint64, _ uintptr) {
+	t := current.Load()
+	defer worker.Recover("the dispatch callback", t.fail)
+	if o := t.observer(d.Info.Agent); o != nil {
+		*config, *token = o.Dispatched(d)
+	}
+}
+
+func onRecord(d Dispatch, records *Record, count uintptr, token uint64, _ uintptr) {
+	t := current.Load()
+	defer worker.Recover("the record callback", t.fail)
+	if o := t.observer(d.Info.Agent); o != nil {
+		o.Recorded(d, unsafe.Slice(records, count), token)
+	}
+}
+
+func onDevice(context uintptr, _ uint64, setConfig, gpu uintptr) {
+	t := current.Load()
+	defer worker.Recover("the device callback", t.fail)
+	s := t.GPUs[gpu].sampler
+	code, _, _ := purego.SyscallN(setConfig, context, uintptr(s.config))
+	s.configErr = t.check("configure_device_counting_service's setter", status(code))
+}
+
+func onBuffer(_, _ uint64, headers **recordHeader, count, gpu uintptr, dropped uint64) {
+	t := current.Load()
+	defer worker.Recover("the buffer callback", t.fail)
+	t.GPUs[gpu].sampler.receive(unsafe.Slice(headers, count), dropped)
+}
+
+func onTrace6(r traceRecord6, state *uint64, _ uintptr) {
+	onTrace7(traceRecord7{Thread: r.Thread, Kind: r.Kind, Operation: r.Operation, Phase: r.Phase, Payload: r.Payload}, state, 0)
+}
+
+func onTrace7(r traceRecord7, state *uint64, _ uintptr) {
+	t := current.Load()
+	defer worker.Recover("the tracing callback", t.fail)
+	// The type of the payload depends on the operation too.
+	switch {
+	case r.Kind == tracingKernelDispatch && r.Operation == kernelDispatchComplete:
+		t.dispatchCompleted(&(*dispatchTrace)(r.Payload).Info)
+	case r.Kind == tracingCodeObject && r.Operation == kernelSymbolRegister:
+		t.kernels.traced(r.Phase, (*kernelSymbol)(r.Payload))
+	case r.Kind == tracingHIPRuntime:
+		t.hipTraced(r.Operation, r.Phase, r.Thread, (*hipCall)(r.Payload), state)
+	}
+}

@@ -1,0 +1,156 @@
+//go:build linux && amd64
+
+package sdk
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/amd/rocpath"
+	"github.com/wavecount/wavecount/internal/dl"
+)
+
+const (
+	prefix        = "rocprofiler_"
+	installRemedy = "install the rocprofiler-sdk package of ROCm 6.4 or 7"
+)
+
+var sonames = []string{"librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0", "librocprofiler-sdk.so"}
+
+// functions are those that every supported release has under one name.
+var functions = []string{
+	"at_intercept_table_registration", "configure_callback_dispatch_counting_service",
+	"configure_callback_tracing_service", "configure_device_counting_service", "create_buffer",
+	"create_context", "flush_buffer", "force_configure", "get_timestamp",
+	"iterate_agent_supported_counters", "iterate_counter_dimensions", "query_available_agents",
+	"query_counter_info", "query_record_counter_id",
+	"sample_device_counting_service", "start_context", "stop_context",
+}
+
+type version struct{ major, minor, patch uint32 }
+
+func (v version) String() string { return fmt.Sprintf("%d.%d.%d", v.major, v.minor, v.patch) }
+
+// release names the ROCm that ships this version of the SDK.
+func (v version) release() string {
+	switch {
+	case v.major == 0 && v.minor >= 4 && v.minor <= 6:
+		return fmt.Sprintf("ROCm 6.%d", v.minor-2)
+	case v.major == 1:
+		return "ROCm 7"
+	default:
+		return "an unknown ROCm"
+	}
+}
+
+// library is the loaded SDK.
+type library struct {
+	path    string
+	version version
+	fn      map[string]uintptr
+	// The two functions that 7.0 renamed.
+	createConfig, destroyConfig string
+}
+
+// Path returns the path or soname by which the SDK was loaded.
+func (l *library) Path() string { return l.path }
+
+// Version returns the SDK's version and the release of ROCm that it belongs to.
+func (l *library) Version() string { return l.version.String() + " (" + l.version.release() + ")" }
+
+// BestEffort reports whether the release is 6.3, which has known faults.
+func (l *library) BestEffort() bool { return l.version.major == 0 && l.version.minor == 5 }
+
+// find loads the SDK. It must be global, or else rocprofiler-register loads a
+// copy of its own choosing, and aborts if there is none.
+func find() (*dl.Library, error) {
+	candidates := rocpath.Libraries(sonames...)
+	named := os.Getenv("PAPI_ROCP_SDK_LIB")
+	if lib, ok := dl.Loaded(sonames...); ok {
+		candidates = []string{lib.Path}
+	} else if named != "" {
+		candidates = []string{named}
+	}
+	lib, err := dl.Open(dl.Global, candidates...)
+	if err == nil {
+		return lib, nil
+	}
+	missing := &driver.Error{
+		Kind: driver.ErrUnsupported, Detail: "there is an AMD GPU, but rocprofiler-sdk cannot be loaded", Cause: err,
+		Remedy: installRemedy + ", or set ROCM_PATH to the folder that has it",
+	}
+	if named != "" {
+		missing.Remedy = "correct or unset PAPI_ROCP_SDK_LIB"
+		return nil, missing
+	}
+	for _, path := range rocpath.Libraries("librocprofiler64.so.2", "librocprofiler64.so.1", "librocprofiler64.so") {
+		if _, err := os.Stat(path); err == nil && filepath.Base(path) != path {
+			missing.Detail = "this ROCm has only the legacy profiler, " + path + ", which is not supported"
+			break
+		}
+	}
+	return nil, missing
+}
+
+// bind checks the SDK's version and finds its functions.
+func bind(lib *dl.Library) (*library, error) {
+	l := &library{path: lib.Path, fn: map[string]uintptr{}}
+	if err := l.need(lib, "get_version", "get_status_name"); err != nil {
+		return nil, err
+	}
+	var err error
+	if l.version, err = l.readVersion(); err != nil {
+		return nil, err
+	}
+	if v := l.version; v.major != 1 && (v.major != 0 || v.minor < 5 || v.minor > 6) {
+		return nil, &driver.Error{
+			Kind: driver.ErrUnsupported, Detail: lib.Path + " is rocprofiler-sdk " + l.Version(),
+			Remedy: installRemedy + ", and set ROCM_PATH to its folder",
+		}
+	}
+	l.createConfig, l.destroyConfig = "create_counter_config", "destroy_counter_config"
+	if lib.Symbol(prefix+l.createConfig) == 0 {
+		l.createConfig, l.destroyConfig = "create_profile_config", "destroy_profile_config"
+	}
+	return l, l.need(lib, append([]string{l.createConfig, l.destroyConfig}, functions...)...)
+}
+
+func (l *library) need(lib *dl.Library, names ...string) error {
+	full := make([]string, len(names))
+	for i, name := range names {
+		full[i] = prefix + name
+	}
+	symbols, err := lib.Bind(full...)
+	if err != nil {
+		return &driver.Error{Kind: driver.ErrUnsupported, Cause: err, Remedy: installRemedy}
+	}
+	for _, name := range names {
+		l.fn[name] = symbols[prefix+name]
+	}
+	return nil
+}
+
+func (l *library) check(name string, code status) error {
+	if code == statusSuccess {
+		return nil
+	}
+	err := &driver.Error{Call: prefix + name, Code: int(code), Status: l.statusName(code)}
+	switch code {
+	case statusContextConflict, statusConfigurationLocked:
+		err.Kind, err.Detail = driver.ErrBusy, "another tool is using rocprofiler-sdk in this process"
+		err.Remedy = "run without rocprofv3 and PAPI, and unset ROCP_TOOL_LIBRARIES"
+	case statusExceedsHWLimit:
+		err.Kind = driver.ErrConflict
+	case statusArchNotSupported:
+		err.Kind, err.Detail = driver.ErrUnsupported, "this ROCm defines no counters for the architecture"
+		err.Remedy = "use a ROCm release that supports the GPU"
+	case statusPermissionDenied:
+		err.Kind, err.Remedy = driver.ErrPermission, PerfmonRemedy
+	}
+	return err
+}
+
+// PerfmonRemedy says how a process gets the permission to profile.
+const PerfmonRemedy = "give the program CAP_PERFMON (setcap cap_perfmon+ep, or docker run --cap-add=PERFMON)"

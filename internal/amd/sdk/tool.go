@@ -1,0 +1,214 @@
+//go:build linux && amd64
+
+package sdk
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/dl"
+)
+
+// Tool is the process's registration with the SDK. Its exported fields never
+// change once Register has returned or the ready function of Host has begun.
+type Tool struct {
+	*library
+	Mode driver.Mode
+	// Hosted says that the SDK loaded us, so HIP must not be called to start it.
+	Hosted bool
+	// Late says that the SDK attached to a runtime that was already running.
+	Late bool
+	// GPUs includes those that are hidden from the process.
+	GPUs []*GPU
+
+	ready    func()
+	setUpErr error
+	tables   atomic.Int32 // the runtimes that have handed over their functions
+	kernels  kernelTable
+	// eventThread is the runtime's thread that reports completions.
+	eventThread atomic.Int32
+
+	// forcing is set while Register is inside the SDK. A runtime that hands over
+	// its functions then was already running.
+	forcing     atomic.Bool
+	counting    uintptr // the one dispatch context
+	dispatchErr atomic.Pointer[error]
+	// switching is held while any context starts or stops. Two starts at once can
+	// take the same slot, and two of device counting abort the process.
+	switching sync.Mutex
+
+	failure atomic.Pointer[error]
+}
+
+var (
+	registering sync.Mutex // lets one caller at a time make the Tool
+	current     atomic.Pointer[Tool]
+)
+
+// Hosted returns the Tool if Host made it, and otherwise nil.
+func Hosted() *Tool {
+	if t := current.Load(); t != nil && t.Hosted {
+		return t
+	}
+	return nil
+}
+
+// Register loads the SDK and registers with it. HIP must start afterwards. Later
+// calls return the same Tool or the same refusal, whatever their mode.
+func Register(mode driver.Mode) (*Tool, error) {
+	registering.Lock()
+	defer registering.Unlock()
+	t := current.Load()
+	if t == nil {
+		lib, err := find()
+		if err != nil {
+			return nil, err
+		}
+		if t, err = newTool(lib, mode, nil); err != nil {
+			return nil, err
+		}
+		t.forcing.Store(true)
+		if err := t.call("force_configure", callbacks().configure); err != nil {
+			t.setUpErr = err
+		}
+		t.forcing.Store(false)
+		t.Late = t.Attached()
+	}
+	if t.setUpErr != nil {
+		return nil, t.setUpErr
+	}
+	return t, nil
+}
+
+// Host is for a library that the SDK has loaded as a tool. Its exported
+// rocprofiler_configure calls Host and returns the address that Host gives, or
+// null after an error.
+//
+// Once the runtime is up, and before its first dispatch, ready runs on the
+// thread that is starting HIP. The rocm driver then opens and counts in the
+// given mode without calling HIP, which ready must not call either.
+//
+// If the runtime starts in a forked child instead, nothing is counted there, and
+// the C function forked is called with no arguments, unless it is 0.
+func Host(mode driver.Mode, ready func(), forked uintptr) (uintptr, error) {
+	// Register holds the lock while the SDK looks for more tools.
+	if !registering.TryLock() {
+		return 0, errRegistered
+	}
+	defer registering.Unlock()
+	if current.Load() != nil {
+		return 0, errRegistered
+	}
+	lib, ok := dl.Loaded(sonames...)
+	if !ok {
+		return 0, errors.New("rocprofiler_configure was called, but rocprofiler-sdk is not loaded")
+	}
+	if _, err := newTool(lib, mode, ready); err != nil {
+		return 0, err
+	}
+	tableTaker.forked = forked
+	return resultAddress(), nil
+}
+
+var errRegistered = &driver.Error{Kind: driver.ErrBusy, Detail: "wavecount has already registered with rocprofiler-sdk"}
+
+func newTool(lib *dl.Library, mode driver.Mode, ready func()) (*Tool, error) {
+	l, err := bind(lib)
+	if err != nil {
+		return nil, err
+	}
+	t := &Tool{library: l, Mode: mode, Hosted: ready != nil, ready: ready}
+	t.setUpErr = errors.New("rocprofiler-sdk has not initialized its tools")
+	prepareResult()
+	tracer.pid, tracer.target = uintptr(os.Getpid()), callbacks().trace7
+	tableTaker.pid, tableTaker.target = tracer.pid, callbacks().table
+	if l.version.major == 0 {
+		tracer.target = callbacks().trace6
+	}
+	current.Store(t)
+	return t, nil
+}
+
+// setUp makes every context that the process will need, since the SDK allows
+// that only while it initializes its tools.
+func (t *Tool) setUp() error {
+	if err := t.watchTables(); err != nil {
+		return err
+	}
+	if err := t.listGPUs(); err != nil {
+		return err
+	}
+	tracing, err := t.createContext()
+	if err != nil {
+		return err
+	}
+	if err := t.trace(tracing, tracingHIPRuntime, tracedCalls...); err != nil {
+		return err
+	}
+	if t.Mode == driver.Intercept {
+		err = t.setUpDispatch(tracing)
+	} else {
+		t.setUpSampling()
+	}
+	if err != nil {
+		return err
+	}
+	return t.start(tracing)
+}
+
+func (t *Tool) start(context uintptr) error {
+	t.switching.Lock()
+	defer t.switching.Unlock()
+	return t.call("start_context", context)
+}
+
+// stop stops a context, which the SDK may have done already on its way out.
+func (t *Tool) stop(context uintptr) error {
+	t.switching.Lock()
+	defer t.switching.Unlock()
+	if code := status(t.raw("stop_context", context)); code != statusContextNotFound {
+		return t.check("stop_context", code)
+	}
+	return nil
+}
+
+func (t *Tool) tableTaken(table int32) {
+	if before := t.tables.Or(table); table != tableHSA || before&tableHSA != 0 {
+		return
+	}
+	if t.Mode == driver.Intercept && !t.forcing.Load() && t.setUpErr == nil {
+		t.startDispatch()
+	}
+	if t.ready != nil {
+		t.ready()
+	}
+}
+
+// Attached reports whether the HSA runtime has let the SDK in. Until it has, the
+// SDK reports success and counts nothing.
+func (t *Tool) Attached() bool { return t.tables.Load()&tableHSA != 0 }
+
+// TracesHIP reports whether HIP has let the SDK in, which is what shows graph
+// captures and device faults.
+func (t *Tool) TracesHIP() bool { return t.tables.Load()&tableHIPRuntime != 0 }
+
+// Err returns the first device fault or panic in a callback. Either spoils every
+// device for good: HIP too fails all calls after a fault on any device.
+func (t *Tool) Err() error {
+	if err := t.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (t *Tool) fail(err error) {
+	t.failure.CompareAndSwap(nil, &err)
+	for _, g := range t.GPUs {
+		if o := g.observer.Load(); o != nil {
+			(*o).Failed(t.Err())
+		}
+	}
+}

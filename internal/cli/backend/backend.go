@@ -1,0 +1,101 @@
+// Package backend opens the library as the commands and benchmarks do: on the
+// backend that the user named, or on the GPU that is there, or else on emu.
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/emu"
+	"github.com/wavecount/wavecount/internal/amd/hip"
+	"github.com/wavecount/wavecount/internal/eventname"
+	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/kernels/emukernels"
+	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
+)
+
+// The values of --backend.
+const (
+	Auto = "auto"
+	ROCm = "rocm"
+	CUDA = "cuda"
+	Emu  = "emu"
+)
+
+// Names lists the values of --backend.
+var Names = []string{Auto, ROCm, CUDA, Emu}
+
+// Session is an open library and the GPU backend that it has.
+type Session struct {
+	*counters.Library
+	// Name is never Auto. With two vendors' GPUs it is the first that opened.
+	Name string
+	// Emu is the software GPU, or nil on a real one.
+	Emu *emu.Device
+}
+
+// Open opens the named backend. Auto takes emu only when the machine has no GPU
+// driver at all, and says so on notices. A GPU that fails is an error.
+func Open(ctx context.Context, name string, notices io.Writer, options ...counters.Option) (*Session, error) {
+	s := &Session{Name: name}
+	all := slices.Clip(options)
+	switch name {
+	case Auto:
+	case Emu:
+		s.Emu = emu.New()
+		all = append(all, counters.WithDriver(s.Emu))
+	default:
+		all = append(all, counters.WithBackend(name))
+	}
+	var err error
+	if s.Library, err = counters.Open(ctx, all...); err != nil {
+		return nil, err
+	}
+	if name != Auto {
+		return s, nil
+	}
+	for _, b := range s.Backends() {
+		if b.Name != eventname.CPU && b.Err == nil {
+			s.Name = b.Name
+			return s, nil
+		}
+	}
+	if err := s.Close(); err != nil {
+		return nil, err
+	}
+	fmt.Fprintln(notices, "no GPU found: using emu, the software GPU")
+	return Open(ctx, Emu, notices, options...)
+}
+
+// Device returns the session's GPU with the given index.
+func (s *Session) Device(ctx context.Context, index int) (counters.Device, error) {
+	devices, err := s.Devices(ctx)
+	for _, d := range devices {
+		if d.Backend == s.Name && d.Index == index {
+			return d, d.Err
+		}
+	}
+	return counters.Device{}, multi.Join(err, fmt.Errorf("%w: %s has no device %d", counters.ErrNoDevice, s.Name, index))
+}
+
+// NewRuntime loads the known-answer kernels on one of the session's GPUs.
+func (s *Session) NewRuntime(device int) (kernels.Runtime, error) {
+	switch s.Name {
+	case ROCm:
+		return hip.NewRuntime(device)
+	case CUDA:
+		return cuda.NewRuntime(device)
+	case Emu:
+		if devices := s.Emu.Devices(); 0 <= device && device < len(devices) {
+			return emukernels.New(devices[device]), nil
+		}
+		return nil, fmt.Errorf("%w: emu has no device %d", counters.ErrNoDevice, device)
+	default:
+		return nil, fmt.Errorf("%w: %s launches no kernels", errors.ErrUnsupported, s.Name)
+	}
+}

@@ -1,0 +1,165 @@
+//go:build linux && amd64
+
+package metric
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
+)
+
+var defaultSuffix = [...]string{
+	cuptiapi.Counter:    ".sum",
+	cuptiapi.Ratio:      ".ratio",
+	cuptiapi.Throughput: ".avg.pct_of_peak_sustained_elapsed",
+}
+
+// stats are the words that may come first in a suffix. PAPI writes them as the
+// stat qualifier.
+var stats = []string{"sum", "avg", "min", "max", "ratio", "pct", "max_rate"}
+
+// portable lists the metrics behind each portable name, best first. PM sampling
+// fits few counters in a pass, and these choices fit all five names in one.
+var portable = map[driver.Mode]map[string][]string{
+	driver.Intercept: {
+		driver.Waves:        {"sm__warps_launched.sum"},
+		driver.Instructions: {"smsp__inst_executed.sum"},
+		driver.BytesRead:    {"dram__bytes_read.sum", "dram__bytes_op_read.sum"},
+		driver.BytesWritten: {"dram__bytes_write.sum", "dram__bytes_op_write.sum"},
+		driver.Busy:         {"gr__cycles_active.sum.pct_of_peak_sustained_elapsed"},
+	},
+	driver.Sampling: {
+		driver.Waves:        {"tpc__warps_launched_shader_cs.sum", "sm__warps_launched.sum"},
+		driver.Instructions: {"sm__inst_executed_realtime.sum", "smsp__inst_executed.sum"},
+		driver.BytesRead:    {"dram__bytes_read.sum", "dram__bytes_op_read.sum", "dram__read_bytes.sum"},
+		driver.BytesWritten: {"dram__bytes_write.sum", "dram__bytes_op_write.sum", "dram__write_bytes.sum"},
+		driver.Busy:         {"gr__cycles_active.sum.pct_of_peak_sustained_elapsed"},
+	},
+}
+
+// deterministic matches the counters that depend on the code alone, and not on
+// caches, clocks, replays or preemption.
+var deterministic = regexp.MustCompile(`^\w+__(` +
+	`(warps|ctas|threads)_launched(_shader_cs|_realtime)?|(sass_)?(thread_)?inst_executed\w*|` +
+	`t_(requests|sectors|bytes)_pipe_lsu_mem_global_op_(ld|st))$`)
+
+// Resolve says how to compute an event. It takes Nsight Compute's spelling,
+// "sm__warps_active.avg.per_cycle_active", and PAPI's,
+// "sm__warps_active.per_cycle_active:stat=avg".
+func (c *Catalogue) Resolve(name driver.Name) (driver.Metric, error) {
+	if name.Portable {
+		return c.resolvePortable(name.Base)
+	}
+	base, suffix, ok := c.split(name.Base)
+	if !ok {
+		return driver.Metric{}, c.unknown(name.Base)
+	}
+	kind := c.types[base]
+	suffix, err := applyStat(kind, suffix, name.Qualifiers)
+	if err != nil {
+		return driver.Metric{}, err
+	}
+	suffixes, err := c.host.Suffixes(kind, base+defaultSuffix[kind])
+	if err != nil {
+		return driver.Metric{}, err
+	}
+	if !slices.Contains(suffixes, suffix) {
+		failure := &driver.Error{
+			Kind: driver.ErrUnknownEvent, Detail: fmt.Sprintf("%s has no suffix %q", base, suffix), Remedy: "try " + base + defaultSuffix[kind],
+		}
+		if len(name.Qualifiers) > 0 {
+			failure.Kind = driver.ErrInvalidName
+		}
+		return driver.Metric{}, failure
+	}
+	description, unit, err := c.host.Describe(base + defaultSuffix[kind])
+	if err != nil {
+		return driver.Metric{}, err
+	}
+	m := driver.Metric{Name: base + suffix, Unit: plainUnit(unit), Description: description}
+	switch kind {
+	case cuptiapi.Counter:
+		err = c.counterFormula(&m, base, suffix)
+	case cuptiapi.Ratio:
+		err = c.ratioFormula(&m, base, suffix)
+	default:
+		err = refuse(m.Name, "is the greatest of several percentages, which does not add up",
+			"count the one that matters, such as dram__bytes.sum.pct_of_peak_sustained_elapsed in sampling mode")
+	}
+	if err != nil {
+		return driver.Metric{}, err
+	}
+	return m, nil
+}
+
+func (c *Catalogue) resolvePortable(name string) (driver.Metric, error) {
+	for _, candidate := range portable[c.mode][name] {
+		if _, _, ok := c.split(candidate); ok {
+			m, err := c.Resolve(driver.Name{Base: candidate})
+			if name == driver.Waves {
+				m.Unit = "waves"
+			}
+			return m, err
+		}
+	}
+	return driver.Metric{}, c.unknown("counter for " + name)
+}
+
+func (c *Catalogue) unknown(name string) error {
+	return &driver.Error{Kind: driver.ErrUnknownEvent, Detail: fmt.Sprintf("%s has no %s in %s mode", c.chip, name, c.mode)}
+}
+
+// split finds the base metric that a name begins with. A base may hold dots
+// itself, as "TPC.TriageCompute.sm__cycles_active" does.
+func (c *Catalogue) split(name string) (base, suffix string, ok bool) {
+	for end := len(name); end > 0; end = strings.LastIndexByte(name[:end], '.') {
+		if _, ok := c.types[name[:end]]; ok {
+			return name[:end], name[end:], true
+		}
+	}
+	return "", "", false
+}
+
+// applyStat puts PAPI's stat qualifier, or else the default, at the front of a
+// suffix that lacks one.
+func applyStat(kind cuptiapi.MetricType, suffix string, qualifiers []driver.Qualifier) (string, error) {
+	first, _, _ := strings.Cut(strings.TrimPrefix(suffix, "."), ".")
+	written := slices.Contains(stats, first)
+	for _, q := range qualifiers {
+		invalid := &driver.Error{Kind: driver.ErrInvalidName}
+		switch {
+		case q.Key != "stat":
+			invalid.Detail, invalid.Remedy = fmt.Sprintf("unknown qualifier %q", q.Key), "a cuda event takes stat and device"
+		case !slices.Contains(stats, q.Value):
+			invalid.Detail, invalid.Remedy = fmt.Sprintf("unknown stat %q", q.Value), "use one of "+strings.Join(stats, ", ")
+		case written && first != q.Value:
+			invalid.Detail, invalid.Remedy = fmt.Sprintf("stat=%s contradicts .%s", q.Value, first), "give only one"
+		case !written:
+			suffix, written = "."+q.Value+suffix, true
+			continue
+		default:
+			continue
+		}
+		return "", invalid
+	}
+	switch {
+	case written:
+		return suffix, nil
+	case suffix == "":
+		return defaultSuffix[kind], nil
+	case kind == cuptiapi.Counter:
+		return ".sum" + suffix, nil
+	case kind == cuptiapi.Throughput:
+		return ".avg" + suffix, nil
+	default:
+		return suffix, nil
+	}
+}
+
+func refuse(name, why, remedy string) error {
+	return &driver.Error{Kind: driver.ErrUnsupported, Detail: name + " " + why, Remedy: remedy}
+}
