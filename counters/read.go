@@ -92,10 +92,16 @@ func (s *EventSet) evaluate(dst []Value, p *plan, sums []uint64) []Value {
 // have run anything since its last sample. If pending is 0, the values are what
 // Read would have returned.
 func (s *EventSet) Peek() (values []Value, pending int, err error) {
+	sums, pending, err := s.PeekSums()
+	return sums.Values(), pending, err
+}
+
+// PeekSums is [EventSet.Peek], but returns the raw sums.
+func (s *EventSet) PeekSums() (sums Sums, pending int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.usable(); err != nil {
-		return nil, 0, err
+		return Sums{}, 0, err
 	}
 	result := s.saved
 	if r := s.run; r != nil {
@@ -106,9 +112,9 @@ func (s *EventSet) Peek() (values []Value, pending int, err error) {
 		result = reading{s.sums, r.gather(s.sums)}
 	}
 	if result.err != nil {
-		return nil, 0, result.err
+		return Sums{}, 0, result.err
 	}
-	return s.evaluate(nil, s.plan, result.sums), pending, nil
+	return Sums{s.plan, slices.Clone(result.sums)}, pending, nil
 }
 
 // Accum reads and resets at one cut, so that every kernel is in exactly one

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/regiontree"
 	"github.com/wavecount/wavecount/internal/core/thread"
 	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/limits"
@@ -62,11 +63,12 @@ type Regions struct {
 	shared   *EventSet
 	starting worker.Turn // held while shared starts
 
-	mu      sync.Mutex // covers everything below, and the frames of every nest
-	closed  bool
-	tree    regionTree
-	calls   uint64
-	threads map[driver.ThreadID]*nest
+	mu       sync.Mutex // covers everything below, and the frames of every nest
+	closed   bool
+	tree     *regionNode
+	treeSize int
+	calls    uint64
+	threads  map[driver.ThreadID]*nest
 }
 
 // nest is the open regions of one thread, outermost first.
@@ -97,6 +99,7 @@ func (s *EventSet) NewRegions(options RegionOptions) *Regions {
 	p := s.plan
 	s.mu.Unlock()
 	r := &Regions{options: options, library: s.library, plan: p, starting: worker.NewTurn(), threads: map[driver.ThreadID]*nest{}}
+	r.tree = regiontree.New[Region](maxLabel)
 	onGPUs := slices.DeleteFunc(slices.Clone(p.events), func(e *event) bool { return !e.device.backend.isGPU() })
 	r.perThread = !options.AllThreads && (s.library.Mode() == Intercept || len(onGPUs) == 0)
 	if !r.perThread {
@@ -194,18 +197,18 @@ func (r *Regions) push(n *nest, name string, before Sums) (uint64, error) {
 	if r.closed {
 		return 0, errRegionsClosed
 	}
-	parent := &r.tree.root
+	parent := r.tree
 	if len(n.frames) > 0 {
 		parent = n.top().node
 	}
-	node, err := r.tree.child(parent, name)
+	node, err := r.childLocked(parent, name)
 	if err != nil {
 		return 0, err
 	}
 	r.calls++
 	r.threads[n.thread] = n
 	n.frames = append(n.frames, frame{node: node, id: r.calls, outerLabel: thread.Region(n.thread), before: before, start: time.Now()})
-	thread.SetRegion(n.thread, node.label)
+	thread.SetRegion(n.thread, node.Path)
 	return r.calls, nil
 }
 
@@ -281,7 +284,7 @@ func (r *Regions) pop(n *nest, after Sums, err error) (RegionCall, bool) {
 		call.Sums, err = f.book(after, call.End.Sub(call.Start), outer)
 	}
 	if err != nil {
-		f.node.Failed++
+		f.node.Value.Failed++
 		call.Err = fmt.Errorf("ending region %.80q: %w", call.Name, err)
 	}
 	return call, !r.closed
@@ -299,7 +302,7 @@ func (f *frame) book(after Sums, elapsed time.Duration, outer *frame) (Sums, err
 	if outer == nil {
 		outer = new(frame)
 	}
-	region := &f.node.Region
+	region := &f.node.Value
 	own := keep(after.Sub(f.before))
 	inclusive := keep(region.Inclusive.Add(own))
 	exclusive := keep(region.Exclusive.Add(keep(own.Sub(f.inner))))
@@ -339,14 +342,6 @@ func (r *Regions) unwind(ctx context.Context, call uint64, name string) error {
 	return multi.Join(append(errs, fmt.Errorf("%w: %.80q was ended within its own Do", ErrMisnested, name))...)
 }
 
-// Totals returns every region with the sums of the calls that have ended, on
-// all goroutines. Each region comes before those within it. It works after Close.
-func (r *Regions) Totals() []Region {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.tree.root.list(nil)
-}
-
 // Close stops counting, waiting five seconds at most. Regions that are still
 // open make it return ErrMisnested and are left out of the totals. Their
 // goroutines stay locked until they call End.
@@ -357,7 +352,7 @@ func (r *Regions) Close() error {
 	if !r.closed {
 		for _, id := range slices.Sorted(maps.Keys(r.threads)) {
 			n := r.threads[id]
-			errs = append(errs, fmt.Errorf("%w: %.200q is still open on thread %d", ErrMisnested, n.top().node.label, id))
+			errs = append(errs, fmt.Errorf("%w: %.200q is still open on thread %d", ErrMisnested, n.top().node.Path, id))
 			sets = append(sets, n.set)
 		}
 	}

@@ -2,14 +2,14 @@ package counters
 
 import (
 	"fmt"
-	"strings"
 	"time"
+
+	"github.com/wavecount/wavecount/internal/core/regiontree"
 )
 
 const (
 	maxRegions = 1 << 16
-	// maxLabel bounds the path that labels a launch, which would otherwise
-	// take memory in the square of the depth.
+	// maxLabel is the most bytes of a region's path with which a launch is labelled.
 	maxLabel = 2 << 10
 )
 
@@ -28,46 +28,31 @@ type Region struct {
 	Inclusive, Exclusive Sums
 }
 
-type regionTree struct {
-	root regionNode
-	size int
-}
+// regionNode is a region in the tree of a [Regions], with the total of its calls so far.
+type regionNode = regiontree.Node[Region]
 
-type regionNode struct {
-	Region
-	label    string // the names from the outermost region, joined by slashes
-	byName   map[string]*regionNode
-	children []*regionNode // in the order of their first calls
-}
-
-// child finds or makes a region within another.
-func (t *regionTree) child(parent *regionNode, name string) (*regionNode, error) {
-	if node := parent.byName[name]; node != nil {
+// childLocked finds or makes a region within another.
+func (r *Regions) childLocked(parent *regionNode, name string) (*regionNode, error) {
+	if node := parent.Find(name); node != nil {
 		return node, nil
 	}
-	if t.size == maxRegions {
+	if r.treeSize == maxRegions {
 		return nil, invalid(fmt.Sprintf("there are %d regions already", maxRegions), "keep step numbers and the like out of region names")
 	}
-	name = strings.Clone(name)
-	node := &regionNode{Region: Region{Name: name}, label: name}
-	if parent != &t.root {
-		node.Depth, node.label = parent.Depth+1, parent.label+"/"+name
-	}
-	if extra := len(node.label) - maxLabel; extra > 0 {
-		node.label = "..." + node.label[extra:]
-	}
-	if parent.byName == nil {
-		parent.byName = map[string]*regionNode{}
-	}
-	parent.byName[name], parent.children = node, append(parent.children, node)
-	t.size++
+	r.treeSize++
+	node := parent.Child(name)
+	node.Value = Region{Name: node.Name, Depth: node.Depth}
 	return node, nil
 }
 
-// list appends the regions within this one, depth first.
-func (n *regionNode) list(dst []Region) []Region {
-	for _, child := range n.children {
-		dst = child.list(append(dst, child.Region))
+// Totals returns every region with the sums of the calls that have ended, on all goroutines.
+// Each region comes before those within it. It also works after [Regions.Close].
+func (r *Regions) Totals() []Region {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var totals []Region
+	for node := range r.tree.All() {
+		totals = append(totals, node.Value)
 	}
-	return dst
+	return totals
 }

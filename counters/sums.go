@@ -3,6 +3,8 @@ package counters
 import (
 	"math/bits"
 	"slices"
+
+	"github.com/wavecount/wavecount/counters/driver"
 )
 
 // Sums is the raw counters behind a set's values. Unlike values, sums can be
@@ -20,6 +22,31 @@ func (s Sums) Values() []Value {
 		return nil
 	}
 	return s.plan.evaluate(nil, s.raw, make([]uint64, s.plan.widest))
+}
+
+// Raw is what one value is computed from.
+type Raw struct {
+	// Counters are the raw counters behind the event, and Sums holds the sum of each.
+	Counters []driver.Counter
+	Sums     []uint64
+	// Formula is the event's [driver.Metric.FormulaText]. It is empty for a count, and for an
+	// event whose driver does not give its formula as text.
+	Formula string
+}
+
+// Raw returns the raw sums and the formula of each event, in the set's order.
+func (s Sums) Raw() []Raw {
+	if s.plan == nil {
+		return nil
+	}
+	all := make([]Raw, len(s.plan.events))
+	for i, e := range s.plan.events {
+		all[i] = Raw{Counters: slices.Clone(e.metric.Inputs), Formula: e.metric.FormulaText}
+		for _, at := range s.plan.inputs[i] {
+			all[i].Sums = append(all[i].Sums, s.raw[at])
+		}
+	}
+	return all
 }
 
 // Add returns the sums of both stretches of work, which must have the same

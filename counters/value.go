@@ -2,7 +2,8 @@ package counters
 
 import (
 	"math"
-	"strconv"
+
+	"github.com/wavecount/wavecount/internal/core/number"
 )
 
 // Quality says how far a value can be trusted.
@@ -32,39 +33,36 @@ func (q Quality) String() string {
 
 // Value is one reading of one event. The zero Value is undefined.
 type Value struct {
-	event   *event
-	count   uint64
-	real    float64
-	whole   bool // count holds the value
-	quality Quality
+	event  *event
+	number number.Number
 }
 
-// setCount stores field by field, which is much quicker than copying a Value.
+// setCount makes v an exact count of the event, without copying a whole Value.
 func (v *Value) setCount(e *event, n uint64) {
-	v.event, v.count, v.real, v.whole, v.quality = e, n, float64(n), true, Exact
+	v.event = e
+	v.number.SetCount(n)
 }
 
+// value computes the event from the sums of its inputs.
 func (e *event) value(inputs []uint64) Value {
-	v := Value{event: e, quality: Exact}
+	var n number.Number
 	if e.metric.Formula == nil {
-		v.setCount(e, inputs[0])
+		n = number.Count(inputs[0])
 	} else {
-		v.real = e.metric.Formula(inputs)
+		n = number.Real(e.metric.Formula(inputs))
 	}
-	if e.metric.TimeShared {
-		if enabled, running := inputs[len(inputs)-2], inputs[len(inputs)-1]; running < enabled {
-			v.whole, v.quality = false, Estimated
-			if running == 0 {
-				v.real = math.NaN()
-			} else if e.Additive {
-				v.real *= float64(enabled) / float64(running)
-			}
-		}
+	if !e.metric.TimeShared {
+		return Value{e, n}
 	}
-	if math.IsNaN(v.real) || math.IsInf(v.real, 0) {
-		return Value{event: e}
+	enabled, running := inputs[len(inputs)-2], inputs[len(inputs)-1]
+	switch {
+	case running >= enabled:
+	case running == 0:
+		n = number.Number{}
+	case e.Additive:
+		n = number.Real(n.Float64() * (float64(enabled) / float64(running)))
 	}
-	return v
+	return Value{e, n.EstimatedIf(running < enabled)}
 }
 
 // Event describes what was counted.
@@ -82,44 +80,36 @@ func (v Value) Name() string { return v.Event().Name }
 func (v Value) Unit() string { return v.Event().Unit }
 
 // Quality says whether the value is exact, estimated or undefined.
-func (v Value) Quality() Quality { return v.quality }
-
-// Float64 returns the value, or NaN if it is undefined. A count above 2^53
-// loses its last digits.
-func (v Value) Float64() float64 {
-	if v.quality == Undefined {
-		return math.NaN()
+func (v Value) Quality() Quality {
+	switch {
+	case !v.number.Defined():
+		return Undefined
+	case v.number.Estimated():
+		return Estimated
+	default:
+		return Exact
 	}
-	return v.real
 }
 
-// Uint64 is for counts, which are always defined, and returns them exactly. It
-// rounds any other value to the nearest whole number in range, and gives 0 for
-// one that is undefined, so read those with Float64.
+// Float64 returns the value, or NaN if it is undefined. A count above 2^53 loses its last digits.
+func (v Value) Float64() float64 { return v.number.Float64() }
+
+// Uint64 returns a count exactly. It rounds any other value to the nearest whole number in range,
+// and gives 0 for an undefined one, so read those with [Value.Float64].
 func (v Value) Uint64() uint64 {
-	switch rounded := math.Round(v.real); {
-	case v.whole:
-		return v.count
-	case rounded <= 0:
-		return 0
+	if count, whole := v.number.Uint64(); whole {
+		return count
+	}
+	switch rounded := math.Round(v.Float64()); {
 	case rounded >= math.MaxUint64:
 		return math.MaxUint64
-	default:
+	case rounded > 0:
 		return uint64(rounded)
+	default:
+		return 0
 	}
 }
 
-// String returns the number alone: in full for a count, with a leading "~" if
-// it is estimated, or "undefined".
-func (v Value) String() string {
-	switch {
-	case v.quality == Undefined:
-		return v.quality.String()
-	case v.whole:
-		return strconv.FormatUint(v.count, 10)
-	case v.quality == Estimated:
-		return "~" + strconv.FormatFloat(v.real, 'f', -1, 64)
-	default:
-		return strconv.FormatFloat(v.real, 'f', -1, 64)
-	}
-}
+// String returns the number alone: in full for a count, with a leading "~" if it is estimated,
+// or "undefined".
+func (v Value) String() string { return v.number.String() }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/formula"
 )
 
 // counter is a hardware counter's place in counts and in hardware.
@@ -55,21 +56,20 @@ var catalogue = func() []definition {
 			Name: string(c.name), Unit: c.unit, Description: c.description, Inputs: []driver.Counter{c.name},
 		}})
 	}
-	kibibytes := func(name, description string, input counter) definition {
-		return definition{driver.Metric{
-			Name: name, Unit: "KiB", Description: description, Inputs: []driver.Counter{hardware[input].name},
-			Formula: func(sums []uint64) float64 { return float64(sums[0]) / 1024 }, Additive: true,
-		}, string(hardware[input].name) + "/1024"}
+	derive := func(name, unit, description, expression string, f *formula.Formula, inputs ...counter) {
+		m := driver.Metric{Name: name, Unit: unit, Description: description}
+		for _, input := range inputs {
+			m.Inputs = append(m.Inputs, hardware[input].name)
+		}
+		f.Define(&m)
+		all = append(all, definition{m, expression})
 	}
-	return append(all,
-		definition{driver.Metric{
-			Name: "GPUBusy", Unit: "%", Description: "Share of the modelled cycles in which the device worked.",
-			Inputs:  []driver.Counter{hardware[busyCycles].name, hardware[elapsedCycles].name},
-			Formula: func(sums []uint64) float64 { return 100 * float64(sums[0]) / float64(sums[1]) },
-		}, "100*GRBM_GUI_ACTIVE/GRBM_COUNT"},
-		kibibytes("FETCH_SIZE", "Kibibytes loaded from memory.", readBytes),
-		kibibytes("WRITE_SIZE", "Kibibytes stored to memory.", writtenBytes),
-	)
+	percent := formula.Apply(formula.Div, formula.Apply(formula.Mul, formula.Constant(100), formula.Input(0)), formula.Input(1))
+	kibibytes := formula.Apply(formula.Div, formula.Input(0), formula.Constant(1024))
+	derive("GPUBusy", "%", "Share of the modelled cycles in which the device worked.", "100*GRBM_GUI_ACTIVE/GRBM_COUNT", percent, busyCycles, elapsedCycles)
+	derive("FETCH_SIZE", "KiB", "Kibibytes loaded from memory.", "TCC_READ_BYTES/1024", kibibytes, readBytes)
+	derive("WRITE_SIZE", "KiB", "Kibibytes stored to memory.", "TCC_WRITE_BYTES/1024", kibibytes, writtenBytes)
+	return all
 }()
 
 var portable = map[string]string{

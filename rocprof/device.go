@@ -15,6 +15,7 @@ import (
 	"github.com/wavecount/wavecount/internal/amd/hip"
 	"github.com/wavecount/wavecount/internal/amd/metric"
 	"github.com/wavecount/wavecount/internal/amd/sdk"
+	"github.com/wavecount/wavecount/internal/core/formula"
 )
 
 // device is the part of a GPU that both modes share.
@@ -117,11 +118,12 @@ func (d *device) resolvePortable(name string) (driver.Metric, error) {
 			return driver.Metric{}, err
 		}
 		m.Unit = portable.unit
-		if formula := m.Formula; portable.scale != 1 {
-			if formula == nil {
-				formula = func(sums []uint64) float64 { return float64(sums[0]) }
+		if portable.scale != 1 {
+			unscaled, err := formula.Parse(m.FormulaText, len(m.Inputs))
+			if err != nil {
+				return driver.Metric{}, err
 			}
-			m.Formula = func(sums []uint64) float64 { return portable.scale * formula(sums) }
+			formula.Apply(formula.Mul, formula.Constant(portable.scale), unscaled).Define(&m)
 			m.Description = counter + ", in bytes."
 		}
 		return m, nil

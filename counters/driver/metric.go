@@ -50,6 +50,12 @@ type Metric struct {
 	// the first input, exactly.
 	Formula func(sums []uint64) float64
 
+	// FormulaText is Formula as text, which result files store beside the raw sums so that a ratio
+	// can be computed over several processes. "$N" is the sum of input N. The operations are
+	// +, -, *, /, max(a,b) and min(a,b), and one within another needs parentheses, as in
+	// "(100*$0)/$1". Without the text, such a ratio is reported as a range.
+	FormulaText string
+
 	// Additive says that Formula is linear without an offset, so that values
 	// of separate dispatches add up. A count is additive regardless.
 	Additive bool

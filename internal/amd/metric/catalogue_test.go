@@ -1,6 +1,7 @@
 package metric
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -13,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/formula"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
@@ -83,7 +85,10 @@ func TestEveryVendorExpression(t *testing.T) {
 			evaluated++
 			want := sumOf(oracle{cat, d, math.NaN()}.name(name).values)
 			for _, mode := range modes {
-				got, _ := measure(t, cat, mode, name, d)
+				got, metric := measure(t, cat, mode, name, d)
+				stored, err := formula.Parse(metric.FormulaText, len(metric.Inputs))
+				require.NoError(t, err, "a result file must be able to hold the formula of %v", key)
+				require.Equal(t, cmp.Or(metric.FormulaText, "$0"), stored.String())
 				requireClose(t, want, got, "%v in %v mode", key, mode)
 			}
 			// Running the kernel again doubles a total and leaves a ratio alone.

@@ -106,10 +106,8 @@ func (c *Compiler) Compile(name driver.Name) (driver.Metric, error) {
 		return driver.Metric{}, unsupported(name.Base, err)
 	}
 
-	metric := driver.Metric{Name: canonical, Additive: formula.additive()}
-	if formula.op != opName {
-		metric.Formula = formula.ofSums
-	}
+	metric := driver.Metric{Name: canonical}
+	formula.Define(&metric)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, term := range split.terms {

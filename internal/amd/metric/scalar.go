@@ -7,10 +7,10 @@ import (
 	"strconv"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/formula"
 )
 
-// scalar is an expression with one value. It serves both as a term, whose
-// leaves read records, and as a formula, whose leaves read sums.
+// scalar is an expression that gives one value from the records of one dispatch.
 type scalar struct {
 	op   op
 	args []*scalar // folded from the left
@@ -18,11 +18,10 @@ type scalar struct {
 
 	number float64 // opNumber
 
-	// A term's opName folds these records of source. A formula's reads input.
+	// An opName combines these records of its source by the operation in by.
 	source  *source
 	records []int
 	by      op
-	input   int
 }
 
 func constant(number float64) *scalar { return &scalar{op: opNumber, number: number} }
@@ -67,55 +66,12 @@ func (s *scalar) whole() bool {
 	return !slices.ContainsFunc(s.args, func(a *scalar) bool { return !a.whole() })
 }
 
-// additive says that a formula is linear without an offset.
-func (s *scalar) additive() bool {
-	switch s.op {
-	case opName:
-		return true
-	case opAdd, opSub:
-		return !slices.ContainsFunc(s.args, func(a *scalar) bool { return !a.additive() })
-	case opMul:
-		return s.args[0].op == opNumber && s.args[1].additive() || s.args[1].op == opNumber && s.args[0].additive()
-	case opDiv:
-		return s.args[1].op == opNumber && s.args[0].additive()
-	}
-	return false
+// arithmetic gives the operation of package formula for each of the SDK's.
+var arithmetic = [...]formula.Op{
+	opAdd: formula.Add, opSub: formula.Sub, opMul: formula.Mul, opDiv: formula.Div, opMax: formula.Max, opMin: formula.Min,
 }
 
-func apply(o op, a, b float64) float64 {
-	switch o {
-	case opAdd:
-		return a + b
-	case opSub:
-		return a - b
-	case opMul:
-		return a * b
-	case opMax:
-		return max(a, b)
-	case opMin:
-		return min(a, b)
-	}
-	if b == 0 {
-		// Not an infinity, which a further division would turn into a zero.
-		return math.NaN()
-	}
-	return a / b
-}
-
-// ofSums evaluates a formula.
-func (s *scalar) ofSums(sums []uint64) float64 {
-	switch s.op {
-	case opNumber:
-		return s.number
-	case opName:
-		return float64(sums[s.input])
-	}
-	value := s.args[0].ofSums(sums)
-	for _, arg := range s.args[1:] {
-		value = apply(s.op, value, arg.ofSums(sums))
-	}
-	return value
-}
+func apply(o op, a, b float64) float64 { return arithmetic[o].Of(a, b) }
 
 func toCount(value float64) (uint64, bool) {
 	if !(value >= 0 && value < 1<<64) || value != math.Trunc(value) {

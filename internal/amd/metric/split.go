@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/formula"
 )
 
 // splitter divides a scalar into terms and a formula over their sums.
@@ -14,7 +15,7 @@ type splitter struct {
 	index       map[driver.Counter]int
 }
 
-func (sp *splitter) formula(s *scalar) (*scalar, error) {
+func (sp *splitter) formula(s *scalar) (*formula.Formula, error) {
 	if !sp.perDispatch {
 		// The span between two samples is one measurement, and any formula holds for it.
 		return sp.split(s)
@@ -28,26 +29,26 @@ func (sp *splitter) formula(s *scalar) (*scalar, error) {
 	return sp.split(s)
 }
 
-func (sp *splitter) term(s *scalar) *scalar {
+func (sp *splitter) term(s *scalar) *formula.Formula {
 	key := s.key()
 	input, ok := sp.index[key]
 	if !ok {
 		input = len(sp.terms)
 		sp.index[key], sp.terms = input, append(sp.terms, s)
 	}
-	return &scalar{op: opName, input: input}
+	return formula.Input(input)
 }
 
-func (sp *splitter) split(s *scalar) (*scalar, error) {
+func (sp *splitter) split(s *scalar) (*formula.Formula, error) {
+	var operands []*formula.Formula
 	switch {
 	case s.op == opNumber:
-		return s, nil
+		return formula.Constant(s.number), nil
 	case s.op == opName && s.by != opAdd && !sp.perDispatch:
-		folded := &scalar{op: s.by}
 		for _, record := range s.records {
-			folded.args = append(folded.args, sp.term(s.source.single(record)))
+			operands = append(operands, sp.term(s.source.single(record)))
 		}
-		return folded, nil
+		return formula.Apply(arithmetic[s.by], operands...), nil
 	case s.op == opName, s.op == opAccumulate, sp.perDispatch && s.perDispatch():
 		return sp.term(s), nil
 	case sp.perDispatch && (s.op == opMax || s.op == opMin):
@@ -57,15 +58,14 @@ func (sp *splitter) split(s *scalar) (*scalar, error) {
 			return nil, fmt.Errorf("it takes the %s of values that need not be whole numbers", opText[s.op])
 		}
 	}
-	out := &scalar{op: s.op}
 	for _, arg := range s.args {
 		a, err := sp.split(arg)
 		if err != nil {
 			return nil, err
 		}
-		out.args = append(out.args, a)
+		operands = append(operands, a)
 	}
-	return out, nil
+	return formula.Apply(arithmetic[s.op], operands...), nil
 }
 
 // perDispatch says that s is best taken whole from each dispatch: an extreme, a

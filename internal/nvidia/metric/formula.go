@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/formula"
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
@@ -37,7 +38,7 @@ func rolledUp(base, stat string) term {
 func divide(m *driver.Metric, factor float64, top, bottom term) {
 	factor *= bottom.scale / top.scale
 	m.Inputs = []driver.Counter{top.counter, bottom.counter}
-	m.Formula = func(sums []uint64) float64 { return factor * float64(sums[0]) / float64(sums[1]) }
+	formula.Apply(formula.Div, formula.Apply(formula.Mul, formula.Constant(factor), formula.Input(0)), formula.Input(1)).Define(m)
 }
 
 func (c *Catalogue) isCounter(base string) bool {
@@ -68,7 +69,7 @@ func (c *Catalogue) counterFormula(m *driver.Metric, base, suffix string) error 
 	case rate == "":
 		m.Inputs, m.Additive, m.Deterministic = []driver.Counter{top.counter}, true, deterministic.MatchString(short)
 		if stat == "avg" {
-			m.Formula = func(sums []uint64) float64 { return float64(sums[0]) / averageScale }
+			formula.Apply(formula.Div, formula.Input(0), formula.Constant(averageScale)).Define(m)
 			m.Deterministic = false // it is rounded
 		}
 	case rate == "per_second":
