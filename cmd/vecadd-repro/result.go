@@ -5,7 +5,8 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
+
+	"github.com/wavecount/wavecount/internal/text/table"
 )
 
 const resultVersion = 1
@@ -71,8 +72,7 @@ func (r *result) print(out io.Writer) error {
 	var b strings.Builder
 	fmt.Fprintf(&b, "backend %s (%s), %s mode, %d waves a launch\n\n", r.Backend, r.Device, r.Mode, r.WavesPerLaunch)
 
-	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "workflow\tafter\texpected\twithout barrier\twith barrier\tbusy\t")
+	steps := table.New("  ", table.Right("workflow", "after", "expected", "without barrier", "with barrier", "busy"))
 	for _, s := range r.Steps {
 		peeked, busy := "-", "-"
 		if s.WithoutBarrier != nil {
@@ -83,11 +83,9 @@ func (r *result) print(out io.Writer) error {
 		if s.Busy != nil {
 			busy = fmt.Sprintf("%.1f%%", *s.Busy)
 		}
-		fmt.Fprintf(table, "%d\t%s\t%d\t%s\t%d\t%s\t\n", s.Workflow, s.Name, s.Expected, peeked, s.WithBarrier, busy)
+		steps.Row(fmt.Sprint(s.Workflow), s.Name, fmt.Sprint(s.Expected), peeked, fmt.Sprint(s.WithBarrier), busy)
 	}
-	if err := table.Flush(); err != nil {
-		return err
-	}
+	b.WriteString(steps.String())
 
 	fmt.Fprintf(&b, "\n%d reads (--rounds %d, --threads %d): %d stale without the barrier, %d with it\n",
 		r.Reads, r.Rounds, r.Threads, r.StaleWithoutBarrier, r.StaleReads)

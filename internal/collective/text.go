@@ -6,8 +6,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
+
+	"github.com/wavecount/wavecount/internal/text/table"
 )
 
 // WriteText lists at most top communicators and top ranks of each, or all if top
@@ -56,8 +57,8 @@ func (c *Communicator) writeText(b *strings.Builder, top int) {
 		b.WriteString("  no calls\n")
 		return
 	}
-	table := tabwriter.NewWriter(b, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(table, "operation\trank\tcalls\tbytes\tp50\tp90\tp99\tmax\talg GB/s\tbus GB/s\tenqueued\tstarted\tfinished\tlast seq\t")
+	rows := table.New("  ", table.Right("operation", "rank", "calls", "bytes", "p50", "p90", "p99", "max",
+		"alg GB/s", "bus GB/s", "enqueued", "started", "finished", "last seq"))
 	hidden := 0
 	for _, o := range c.Operations {
 		for i, row := range o.Rows {
@@ -65,10 +66,11 @@ func (c *Communicator) writeText(b *strings.Builder, top int) {
 				hidden++
 				continue
 			}
-			fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\t%s\t%s\n", o.Name, row.Rank, row.Calls, row.Bytes, row.Times.cells(), row.Progress.cells(), row.remarks())
+			counts := []string{o.Name, fmt.Sprint(row.Rank), fmt.Sprint(row.Calls), fmt.Sprint(row.Bytes)}
+			rows.Row(slices.Concat(counts, row.Times.cells(), row.Progress.cells(), []string{row.remarks()})...)
 		}
 	}
-	_ = table.Flush() // a strings.Builder does not fail
+	b.WriteString(rows.String())
 	if hidden > 0 {
 		fmt.Fprintf(b, "  %d more rows; --top 0 lists all\n", hidden)
 	}
@@ -80,9 +82,9 @@ func (c *Communicator) names(rank, limit int) bool {
 		c.Stuck != nil && slices.Contains(c.Stuck.Ranks[:min(limit, len(c.Stuck.Ranks))], rank)
 }
 
-func (t *Times) cells() string {
+func (t *Times) cells() []string {
 	if t == nil {
-		return "-\t-\t-\t-\t-\t-"
+		return []string{"-", "-", "-", "-", "-", "-"}
 	}
 	var mark string
 	if t.Estimated {
@@ -93,19 +95,19 @@ func (t *Times) cells() string {
 		cells = append(cells, mark+formatTime(d))
 	}
 	if t.Algorithm == nil {
-		return strings.Join(append(cells, "-", "-"), "\t")
+		return append(cells, "-", "-")
 	}
 	for _, bandwidth := range []float64{*t.Algorithm, *t.Bus} {
 		cells = append(cells, mark+formatBandwidth(bandwidth/1e9))
 	}
-	return strings.Join(cells, "\t")
+	return cells
 }
 
-func (p *Progress) cells() string {
+func (p *Progress) cells() []string {
 	if p == nil {
-		return "-\t-\t-\t-"
+		return []string{"-", "-", "-", "-"}
 	}
-	return fmt.Sprintf("%d\t%d\t%d\t%d", p.Enqueued.Count, p.Started.Count, p.Finished.Count, p.Enqueued.Last)
+	return []string{fmt.Sprint(p.Enqueued.Count), fmt.Sprint(p.Started.Count), fmt.Sprint(p.Finished.Count), fmt.Sprint(p.Enqueued.Last)}
 }
 
 func (r Row) remarks() (text string) {
@@ -121,7 +123,7 @@ func (r Row) remarks() (text string) {
 			text += fmt.Sprintf("  (%d %s)", remark.count, remark.what)
 		}
 	}
-	return text
+	return strings.TrimSpace(text)
 }
 
 // formatBandwidth never shows a small figure as zero.
