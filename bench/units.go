@@ -37,8 +37,12 @@ func defaultEvents(lib *counters.Library) ([]string, error) {
 func unitsOf(events []counters.Event) []string {
 	units, uses := make([]string, len(events)), map[string]int{}
 	for i, e := range events {
-		_, name, _ := strings.Cut(e.Name, ":::")
-		switch units[i] = strings.TrimSuffix(name, ":device=0"); {
+		_, counter, device := eventname.Split(e.Name)
+		units[i] = counter
+		if e.Device != 0 {
+			units[i] += device
+		}
+		switch {
 		case e.Additive:
 			units[i] += "/op"
 		case e.Unit == "%":
@@ -48,7 +52,7 @@ func unitsOf(events []counters.Event) []string {
 	}
 	for i, e := range events {
 		if uses[units[i]] > 1 {
-			units[i] = e.Backend + ":::" + units[i]
+			units[i] = eventname.WithComponent(e.Backend, units[i])
 		}
 	}
 	return units
@@ -96,15 +100,17 @@ func announce(w io.Writer, lib *counters.Library, events []counters.Event, units
 // refuse those of different machines.
 func describeTarget(lib *counters.Library, events []counters.Event) string {
 	devices, _ := lib.Devices(context.Background()) // those of a running set have been listed
-	var backends, names []string
+	var backends, names, others []string
 	for _, d := range devices {
 		used := slices.ContainsFunc(events, func(e counters.Event) bool { return e.Backend == d.Backend && e.Device == d.Index })
-		if used && d.Backend != eventname.CPU {
+		if used && d.Kind == counters.GPU {
 			backends, names = append(backends, d.Backend), append(names, d.Name)
+		} else if used {
+			others = append(others, d.Backend)
 		}
 	}
 	if backends == nil {
-		backends, names = []string{eventname.CPU}, []string{"none"}
+		backends, names = others, []string{"none"}
 	}
 	return fmt.Sprintf("backend: %s\ngpu: %s\nmode: %s\n",
 		strings.Join(slices.Compact(backends), ", "), strings.Join(slices.Compact(names), ", "), lib.Mode())

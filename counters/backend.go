@@ -1,6 +1,7 @@
 package counters
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -19,6 +20,7 @@ import (
 type backend struct {
 	library *Library
 	name    string
+	kind    DeviceKind
 	conn    driver.Conn
 	err     error
 
@@ -27,7 +29,18 @@ type backend struct {
 	listed  bool
 }
 
-func (b *backend) isGPU() bool { return b.name != eventname.CPU }
+// kindOf returns the kind of a driver's devices, without opening the driver.
+func kindOf(d driver.Driver) DeviceKind {
+	if classifier, ok := d.(driver.Classifier); ok {
+		return classifier.DeviceKind()
+	}
+	// Event names reserve this component for CPU events, so a program's own driver of that name
+	// is a CPU driver even if it does not say so.
+	if d.Name() == eventname.CPU {
+		return CPU
+	}
+	return GPU
+}
 
 // list asks the driver for its devices the first time they are needed.
 func (b *backend) list(ctx context.Context) ([]*device, error) {
@@ -111,6 +124,7 @@ type device struct {
 
 func newDevice(b *backend, source driver.Device) *device {
 	d := &device{backend: b, source: source, info: source.Info()}
+	d.info.Kind = cmp.Or(d.info.Kind, b.kind)
 	d.name = fmt.Sprintf("%s device %d", b.name, d.info.Index)
 	if d.info.Unusable != nil {
 		return d

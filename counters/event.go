@@ -33,6 +33,9 @@ type Event struct {
 	Additive bool
 	// Deterministic says that the same work gives the same value on every run.
 	Deterministic bool
+
+	// DeviceKind says whether the event is counted on a GPU, a CPU or a sensor.
+	DeviceKind DeviceKind
 }
 
 // event is an Event with what it takes to count it.
@@ -93,7 +96,7 @@ func (l *Library) resolveName(name eventname.Name) (*event, error) {
 			Remedy: "those are " + strings.Join(eventname.Portable, ", "),
 		}
 	}
-	backends, err := l.backendsFor(name.Component)
+	backends, err := l.backendsFor(name)
 	if err != nil {
 		return nil, err
 	}
@@ -102,6 +105,9 @@ func (l *Library) resolveName(name eventname.Name) (*event, error) {
 	for _, b := range backends {
 		var e *event
 		d, err := b.device(name.Device)
+		if err == nil && name.MeansAnyGPU() && d.info.Kind != GPU {
+			d, err = nil, &driver.Error{Kind: ErrNoDevice, Detail: d.name + " is not a GPU", Remedy: "write its component before the event"}
+		}
 		if err == nil {
 			e, err = d.resolve(name.Name)
 		}
@@ -126,15 +132,15 @@ func (l *Library) resolveName(name eventname.Name) (*event, error) {
 	}
 }
 
-// backendsFor returns the backends that a component may mean.
-func (l *Library) backendsFor(component string) ([]*backend, error) {
-	if component == "" || component == eventname.GPU {
+// backendsFor returns the backends that the component of a name may mean.
+func (l *Library) backendsFor(name eventname.Name) ([]*backend, error) {
+	if name.MeansAnyGPU() {
 		if gpus := l.gpus(); gpus != nil {
 			return gpus, nil
 		}
 		var reasons []error
 		for _, b := range l.backends {
-			if b.isGPU() {
+			if b.kind == GPU {
 				reasons = append(reasons, b.err)
 			}
 		}
@@ -145,7 +151,7 @@ func (l *Library) backendsFor(component string) ([]*backend, error) {
 	}
 	var on []string
 	for _, b := range l.backends {
-		if b.name == component {
+		if b.name == name.Component {
 			return []*backend{b}, nil
 		}
 		if b.err == nil {
@@ -153,11 +159,11 @@ func (l *Library) backendsFor(component string) ([]*backend, error) {
 		}
 	}
 	kind := ErrUnknownEvent
-	if slices.Contains([]string{"rocm", "cuda", "emu"}, component) {
+	if slices.Contains([]string{"rocm", "cuda", "emu"}, name.Component) {
 		kind = ErrNoDevice
 	}
 	return nil, &driver.Error{
-		Kind: kind, Detail: fmt.Sprintf("the component %q is not open", component),
+		Kind: kind, Detail: fmt.Sprintf("the component %q is not open", name.Component),
 		Remedy: "those that are: " + strings.Join(on, ", "),
 	}
 }
@@ -165,7 +171,7 @@ func (l *Library) backendsFor(component string) ([]*backend, error) {
 func (l *Library) gpus() []*backend {
 	var gpus []*backend
 	for _, b := range l.backends {
-		if b.isGPU() && b.err == nil {
+		if b.kind == GPU && b.err == nil {
 			gpus = append(gpus, b)
 		}
 	}
@@ -173,6 +179,8 @@ func (l *Library) gpus() []*backend {
 }
 
 func (d *device) resolve(name driver.Name) (*event, error) {
+	// Only GPUs have portable names. A CPU's "instructions" is an event of its own.
+	name.Portable = name.Portable && d.info.Kind == GPU
 	metric, err := d.source.Resolve(name)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", d.name, err)
@@ -188,33 +196,31 @@ func (d *device) resolve(name driver.Name) (*event, error) {
 		}
 	}
 	return &event{device: d, metric: metric, Event: Event{
-		Name: d.spell(component, base), Backend: d.backend.name, Device: d.info.Index,
+		Name:    eventname.Format(component, base, d.info.Index),
+		Backend: d.backend.name, Device: d.info.Index, DeviceKind: d.info.Kind,
 		Unit: metric.Unit, Description: metric.Description,
 		Count:    metric.Formula == nil && !metric.TimeShared,
 		Additive: metric.Formula == nil || metric.Additive, Deterministic: metric.Deterministic,
 	}}, nil
 }
 
-func (d *device) spell(component, base string) string {
-	return eventname.Name{Component: component, Device: d.info.Index, Name: driver.Name{Base: base}}.String()
-}
-
 // suggest says what an unknown name may have meant.
 func (d *device) suggest(base string) string {
-	if d.backend.isGPU() {
-		cpu := eventname.Name{Component: eventname.CPU, Name: driver.Name{Base: base}}
-		if backends, err := d.backend.library.backendsFor(cpu.Component); err == nil {
-			if other, err := backends[0].device(0); err == nil {
-				if e, err := other.resolve(cpu.Name); err == nil {
-					return "did you mean " + e.Name + "?"
-				}
+	// A name without a component goes to a GPU, so the user may have left out a CPU's component.
+	for _, b := range d.backend.library.backends {
+		if d.info.Kind != GPU || b.kind == GPU {
+			continue
+		}
+		if other, err := b.device(0); err == nil {
+			if e, err := other.resolve(driver.Name{Base: base}); err == nil {
+				return "did you mean " + e.Name + "?"
 			}
 		}
 	}
 	deadline := time.Now().Add(suggestTime)
 	similar := eventname.Suggest(base, func(yield func(string) bool) {
 		for _, name := range eventname.Portable {
-			if d.backend.isGPU() && !yield(name) {
+			if d.info.Kind == GPU && !yield(name) {
 				return
 			}
 		}

@@ -59,10 +59,10 @@ func Open(ctx context.Context, options ...Option) (*Library, error) {
 	var broken []error
 	usable := false
 	for _, c := range candidates {
-		b := &backend{library: l, name: c.driver.Name(), turn: worker.NewTurn()}
+		b := &backend{library: l, name: c.driver.Name(), kind: kindOf(c.driver), turn: worker.NewTurn()}
 		l.backends = append(l.backends, b)
 		if b.conn, b.err = l.connect(ctx, c.driver); b.err == nil {
-			usable = usable || b.isGPU()
+			usable = usable || b.kind == GPU
 			continue
 		}
 		b.err = fmt.Errorf("%s: %w", b.name, b.err)
@@ -74,7 +74,7 @@ func Open(ctx context.Context, options ...Option) (*Library, error) {
 		if c.required {
 			return nil, multi.Join(b.err, l.Close())
 		}
-		if b.isGPU() && !errors.Is(b.err, ErrNoDevice) {
+		if b.kind == GPU && !errors.Is(b.err, ErrNoDevice) {
 			broken = append(broken, b.err)
 		}
 	}

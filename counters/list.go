@@ -10,6 +10,19 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
+// DeviceKind says what sort of hardware a device is. It is written as "gpu", "cpu" or "sensor" in
+// text and JSON.
+type DeviceKind = driver.DeviceKind
+
+const (
+	// GPU is a device that runs kernels.
+	GPU = driver.GPU
+	// CPU is the processor that runs the program itself.
+	CPU = driver.CPU
+	// Sensor is a device that reports a physical quantity, such as energy, and runs no work.
+	Sensor = driver.Sensor
+)
+
 // Backend is a driver that Open tried.
 type Backend struct {
 	// Name is the component in event names.
@@ -18,13 +31,15 @@ type Backend struct {
 	Err error
 	// Facts describe the installation, for a bug report.
 	Facts []driver.Fact
+	// Kind is the kind of the backend's devices. It is known even if the backend is off.
+	Kind DeviceKind
 }
 
 // Backends lists the drivers that Open tried, those that are off included.
 func (l *Library) Backends() []Backend {
 	backends := make([]Backend, len(l.backends))
 	for i, b := range l.backends {
-		backends[i] = Backend{Name: b.name, Err: b.err}
+		backends[i] = Backend{Name: b.name, Err: b.err, Kind: b.kind}
 		if describer, ok := b.conn.(driver.Describer); ok && !l.closed.Load() {
 			backends[i].Facts = describer.Describe()
 		}
@@ -49,6 +64,8 @@ type Device struct {
 	Warnings []string
 	// Err says why the device cannot count. It is nil if it can.
 	Err error
+	// Kind says whether the device is a GPU, a CPU or a sensor.
+	Kind DeviceKind
 
 	device *device
 }
@@ -71,7 +88,7 @@ func (l *Library) Devices(ctx context.Context) ([]Device, error) {
 			all = append(all, Device{
 				Backend: b.name, Index: d.info.Index, Name: d.info.Name, Arch: d.info.Arch,
 				UUID: d.info.UUID, PCIAddress: d.info.PCIAddress, WaveSize: d.info.WaveSize,
-				Warnings: slices.Clone(d.info.Warnings), Err: d.info.Unusable, device: d,
+				Warnings: slices.Clone(d.info.Warnings), Err: d.info.Unusable, Kind: d.info.Kind, device: d,
 			})
 		}
 	}
@@ -102,7 +119,7 @@ func (d Device) Events() iter.Seq2[EventInfo, error] {
 		}
 		dev := d.device
 		for _, name := range eventname.Portable {
-			if !dev.backend.isGPU() {
+			if dev.info.Kind != GPU {
 				break
 			}
 			e, err := dev.resolve(driver.Name{Base: name, Portable: true})
@@ -116,7 +133,7 @@ func (d Device) Events() iter.Seq2[EventInfo, error] {
 				return
 			}
 			entry := EventInfo(info)
-			entry.Name = dev.spell(dev.backend.name, info.Name)
+			entry.Name = eventname.Format(dev.backend.name, info.Name, dev.info.Index)
 			if !yield(entry, nil) {
 				return
 			}

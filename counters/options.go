@@ -10,7 +10,6 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/cupti"
 	"github.com/wavecount/wavecount/internal/core/watchdog"
-	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/perf"
 	"github.com/wavecount/wavecount/rocprof"
 )
@@ -138,7 +137,7 @@ func (c *config) candidates() ([]candidate, error) {
 		all = append(all, candidate{d, true})
 	}
 	for _, d := range builtin {
-		if !names[d.Name()] && (len(wanted) == 0 || d.Name() == eventname.CPU) {
+		if !names[d.Name()] && (len(wanted) == 0 || kindOf(d) != GPU) {
 			all = append(all, candidate{d, false})
 		}
 	}

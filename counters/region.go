@@ -100,7 +100,7 @@ func (s *EventSet) NewRegions(options RegionOptions) *Regions {
 	s.mu.Unlock()
 	r := &Regions{options: options, library: s.library, plan: p, starting: worker.NewTurn(), threads: map[driver.ThreadID]*nest{}}
 	r.tree = regiontree.New[Region](maxLabel)
-	onGPUs := slices.DeleteFunc(slices.Clone(p.events), func(e *event) bool { return !e.device.backend.isGPU() })
+	onGPUs := slices.DeleteFunc(slices.Clone(p.events), func(e *event) bool { return e.DeviceKind != GPU })
 	r.perThread = !options.AllThreads && (s.library.Mode() == Intercept || len(onGPUs) == 0)
 	if !r.perThread {
 		r.shared = s.library.newSet(p)

@@ -110,6 +110,9 @@ type DeviceInfo struct {
 	UUID       string
 	PCIAddress string
 	WaveSize   int
+	// Kind says what sort of hardware the device is. If it is left at zero, the device has the kind
+	// of its driver, which is [GPU] unless the driver is a [Classifier].
+	Kind DeviceKind
 	// Warnings name settings that may spoil counts, each with its remedy.
 	Warnings []string
 	// Unusable says why the device cannot count. The core then lists the

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/eventname"
 )
 
 // Choose returns the GPUs that a --device flag names, or with no indexes all
@@ -15,7 +14,7 @@ func Choose(devices []counters.Device, indexes []int) ([]counters.Device, error)
 		return devices, nil
 	}
 	chosen := slices.DeleteFunc(slices.Clone(devices), func(d counters.Device) bool {
-		return d.Backend == eventname.CPU || !slices.Contains(indexes, d.Index)
+		return d.Kind != counters.GPU || !slices.Contains(indexes, d.Index)
 	})
 	for _, index := range indexes {
 		if !slices.ContainsFunc(chosen, func(d counters.Device) bool { return d.Index == index }) {

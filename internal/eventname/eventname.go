@@ -41,7 +41,7 @@ func Parse(text string) (Name, error) {
 	}
 	var name Name
 	rest := strings.TrimSpace(text)
-	if component, after, found := strings.Cut(rest, ":::"); found {
+	if component, after, found := strings.Cut(rest, componentSuffix); found {
 		if err := checkToken(text, "component", component); err != nil {
 			return Name{}, err
 		}
@@ -121,26 +121,13 @@ func checkToken(text, what, token string) error {
 	return nil
 }
 
-// NamesDevice reports whether a name was written with a device, which a parsed
-// one does not show.
-func NamesDevice(text string) bool { return strings.Contains(strings.ToLower(text), ":device=") }
+// MeansAnyGPU reports whether the name leaves it to the library to find the GPU's backend.
+func (n Name) MeansAnyGPU() bool { return n.Component == "" || n.Component == GPU }
+
+// NamesDevice reports whether a name was written with a device. A parsed [Name] does not show
+// that, because a missing device is read as device 0.
+func NamesDevice(text string) bool { return strings.Contains(strings.ToLower(text), devicePrefix) }
 
 func invalid(detail string) error {
 	return &driver.Error{Kind: driver.ErrInvalidName, Detail: detail, Remedy: "write [component:::]NAME[:key=value]..."}
-}
-
-// String spells the name so that Parse reads it back the same.
-func (n Name) String() string {
-	var b strings.Builder
-	if n.Component != "" {
-		b.WriteString(n.Component + ":::")
-	}
-	b.WriteString(n.Base)
-	for _, q := range n.Qualifiers {
-		b.WriteString(":" + q.Key + "=" + q.Value)
-	}
-	if n.Component != CPU || n.Device != 0 {
-		fmt.Fprintf(&b, ":device=%d", n.Device)
-	}
-	return b.String()
 }

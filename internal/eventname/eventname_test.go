@@ -117,3 +117,25 @@ func TestSuggest(t *testing.T) {
 		assert.Equal(t, want, Suggest(name, catalogue), name)
 	}
 }
+
+func TestCounterLeavesOutTheComponentAndTheDevice(t *testing.T) {
+	for text, want := range map[string]string{
+		"rocm:::TCC_HIT:device=1:instance=3": "TCC_HIT:instance=3",
+		"perf::TASK-CLOCK":                   "TASK-CLOCK",
+		"waves":                              "waves",
+		"cuda:::not a name\x1b":              `cuda:::not a name\x1b`,
+	} {
+		assert.Equal(t, want, Counter(text))
+	}
+}
+
+func TestSplitUndoesFormat(t *testing.T) {
+	for name, want := range map[string][]string{
+		Format("rocm", "X:a=1", 2): {"rocm:::", "X:a=1", ":device=2"},
+		Format("perf", "X", 0):     {"perf:::", "X", ""},
+		Format("", "X", 0):         {"", "X", ":device=0"},
+	} {
+		component, counter, device := Split(name)
+		assert.Equal(t, want, []string{component, counter, device})
+	}
+}

@@ -22,6 +22,8 @@ type backend struct{ source source }
 
 func (backend) Name() string { return "perf" }
 
+func (backend) DeviceKind() driver.DeviceKind { return driver.CPU }
+
 func (b backend) Open(context.Context, driver.Config) (driver.Conn, error) { return b, nil }
 
 func (backend) Close(context.Context) error { return nil }
@@ -33,7 +35,7 @@ func (backend) Describe() []driver.Fact {
 func (b backend) Devices(context.Context) ([]driver.Device, error) {
 	d := &device{
 		source:  b.source,
-		info:    driver.DeviceInfo{Name: "CPU", Arch: runtime.GOARCH},
+		info:    driver.DeviceInfo{Name: "CPU", Kind: driver.CPU, Arch: runtime.GOARCH},
 		inherit: unix.PerfBitInherit | bitInheritThread,
 	}
 	taskClock := []spec{defaults(&events[0])}

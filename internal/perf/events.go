@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/eventname"
 )
 
 // The last two inputs of every hardware event.
@@ -128,7 +129,7 @@ func lookup(name driver.Name) (spec, error) {
 	s := defaults(&events[i])
 	for _, q := range name.Qualifiers {
 		refuse := func(remedy string) (spec, error) {
-			return spec{}, &driver.Error{Kind: driver.ErrInvalidName, Detail: fmt.Sprintf("%q in %s", q.Key+"="+q.Value, name.Base), Remedy: remedy}
+			return spec{}, &driver.Error{Kind: driver.ErrInvalidName, Detail: fmt.Sprintf("%q in %s", eventname.Qualifier(q), name.Base), Remedy: remedy}
 		}
 		switch {
 		case s.nature != byLevel:

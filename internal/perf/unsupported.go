@@ -15,6 +15,8 @@ type unsupported struct{}
 
 func (unsupported) Name() string { return "perf" }
 
+func (unsupported) DeviceKind() driver.DeviceKind { return driver.CPU }
+
 func (unsupported) Open(context.Context, driver.Config) (driver.Conn, error) {
 	return nil, &driver.Error{Kind: driver.ErrUnsupported, Cause: driver.ErrNoDevice, Detail: "the perf backend needs linux/amd64"}
 }

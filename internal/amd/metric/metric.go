@@ -27,6 +27,7 @@ import (
 	"sync"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/eventname"
 )
 
 const instanceDimension = "DIMENSION_INSTANCE"
@@ -146,7 +147,7 @@ func qualify(name driver.Name, axes []axis) ([]axis, string, error) {
 	var picked []axis
 	for _, q := range name.Qualifiers {
 		refuse := func(why, remedy string) error {
-			detail := fmt.Sprintf("%q in %s %s", q.Key+"="+q.Value, name.Base, why)
+			detail := fmt.Sprintf("%q in %s %s", eventname.Qualifier(q), name.Base, why)
 			return &driver.Error{Kind: driver.ErrInvalidName, Detail: detail, Remedy: remedy}
 		}
 		key := q.Key
@@ -170,14 +171,13 @@ func qualify(name driver.Name, axes []axis) ([]axis, string, error) {
 		}
 		picked = append(picked, axis{name: key, at: []int{int(position)}})
 	}
-	var canonical strings.Builder
-	canonical.WriteString(name.Base)
+	canonical := driver.Name{Base: name.Base}
 	for _, a := range axes {
 		if p, ok := find(picked, a.name); ok {
-			fmt.Fprintf(&canonical, ":%s=%d", a.name, p.at[0])
+			canonical.Qualifiers = append(canonical.Qualifiers, driver.Qualifier{Key: a.name, Value: strconv.Itoa(p.at[0])})
 		}
 	}
-	return picked, canonical.String(), nil
+	return picked, eventname.Qualified(canonical), nil
 }
 
 func describe(axes []axis) string {

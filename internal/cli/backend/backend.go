@@ -12,7 +12,6 @@ import (
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/emu"
 	"github.com/wavecount/wavecount/internal/amd/hip"
-	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/kernels/emukernels"
 	"github.com/wavecount/wavecount/internal/multi"
@@ -60,7 +59,7 @@ func Open(ctx context.Context, name string, notices io.Writer, options ...counte
 		return s, nil
 	}
 	for _, b := range s.Backends() {
-		if b.Name != eventname.CPU && b.Err == nil {
+		if b.Kind == counters.GPU && b.Err == nil {
 			s.Name = b.Name
 			return s, nil
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/cli/backend"
+	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/multi"
 )
@@ -113,7 +114,7 @@ func (c *child) inventory(ctx context.Context, session *backend.Session) error {
 
 func (c *child) try(ctx context.Context, session *backend.Session) (err error) {
 	c.begin("looking up the wave counter")
-	set, err := session.NewEventSet(fmt.Sprintf("%s:::%s:device=%d", c.Backend, driver.Waves, *c.Device))
+	set, err := session.NewEventSet(eventname.Format(c.Backend, driver.Waves, *c.Device))
 	if err != nil {
 		return err
 	}

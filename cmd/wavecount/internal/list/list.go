@@ -38,21 +38,15 @@ func ParsePattern(text string) (Pattern, error) {
 
 func (p Pattern) match(e counters.EventInfo) bool {
 	full := strings.ToLower(e.Name)
-	short, _, _ := strings.Cut(full, ":device=")
+	component, counter, _ := eventname.Split(full)
+	short := component + counter
 	if p.glob != nil {
-		return p.glob.MatchString(base(full)) || p.glob.MatchString(short) || p.glob.MatchString(full)
+		return p.glob.MatchString(counter) || p.glob.MatchString(short) || p.glob.MatchString(full)
 	}
 	if strings.Contains(p.text, ":") {
 		short = full
 	}
 	return strings.Contains(short, p.text) || strings.Contains(strings.ToLower(e.Description), p.text)
-}
-
-// base strips the component and the device from a full name.
-func base(name string) string {
-	_, name, _ = strings.Cut(name, ":::")
-	name, _, _ = strings.Cut(name, ":")
-	return name
 }
 
 // Source is a device whose events are listed.
@@ -108,7 +102,7 @@ func Search(sources []Source, pattern Pattern) iter.Seq2[Entry, error] {
 func Similar(sources []Source, text string) []string {
 	return eventname.Suggest(text, func(yield func(string) bool) {
 		for entry, err := range Search(sources, Pattern{}) {
-			if err == nil && !yield(base(entry.Name)) {
+			if err == nil && !yield(eventname.Counter(entry.Name)) {
 				return
 			}
 		}

@@ -137,10 +137,9 @@ func (s *splitter) absent(event string) bool {
 	if err != nil {
 		return false
 	}
-	anyGPU := name.Component == "" || name.Component == eventname.GPU
 	others := false
 	for _, d := range s.devices {
-		if d.Backend == name.Component || anyGPU && d.Backend != eventname.CPU {
+		if d.Backend == name.Component || name.MeansAnyGPU() && d.Kind == counters.GPU {
 			if d.Index == name.Device {
 				return false
 			}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -56,16 +55,6 @@ func vendorsOwn(backend, name string) bool {
 	return slices.Contains(eventname.Portable, name) || strings.Contains(name, "__") == (backend == "cuda")
 }
 
-func spell(d counters.Device, name string) string {
-	return d.Backend + ":::" + name + ":device=" + strconv.Itoa(d.Index)
-}
-
-// bare is a canonical name without component and device.
-func bare(e counters.Event) string {
-	_, name, _ := strings.Cut(e.Name, ":::")
-	return strings.TrimSuffix(name, ":device="+strconv.Itoa(e.Device))
-}
-
 func eventsOf(columns []column) []string {
 	events := make([]string, len(columns))
 	for i, c := range columns {
@@ -109,7 +98,7 @@ func (q quantity) find(lib *counters.Library, d counters.Device) (e counters.Eve
 		if !vendorsOwn(d.Backend, name) {
 			continue
 		}
-		if e, err = lookUpAdditive(lib, spell(d, name)); !errors.Is(err, errNotAdditive) {
+		if e, err = lookUpAdditive(lib, eventname.Format(d.Backend, name, d.Index)); !errors.Is(err, errNotAdditive) {
 			break
 		}
 	}
@@ -148,7 +137,7 @@ func parseRequests(texts []string) ([]request, error) {
 // isFor says whether the event is wanted on a device. One that names no device
 // is wanted on all.
 func (r request) isFor(d counters.Device) bool {
-	return (r.Component == "" || r.Component == eventname.GPU || r.Component == d.Backend) && (!r.oneDevice || r.Device == d.Index)
+	return (r.MeansAnyGPU() || r.Component == d.Backend) && (!r.oneDevice || r.Device == d.Index)
 }
 
 // chosenColumns gives the requests that are for a device, all or none.
@@ -176,10 +165,11 @@ func chosenColumns(lib *counters.Library, d counters.Device, requests []request)
 // columnOf gives an event the metric that it would have as a default, unless
 // another has taken that.
 func columnOf(e counters.Event, others []column) column {
+	counter := eventname.Counter(e.Name)
 	for _, q := range slices.Concat(defaults...) {
-		if slices.Contains(q.names, bare(e)) && !slices.ContainsFunc(others, func(c column) bool { return c.desc == q.desc }) {
+		if slices.Contains(q.names, counter) && !slices.ContainsFunc(others, func(c column) bool { return c.desc == q.desc }) {
 			return column{event: e.Name, desc: q.desc}
 		}
 	}
-	return column{event: e.Name, desc: otherEvent, labels: []string{bare(e), e.Unit}}
+	return column{event: e.Name, desc: otherEvent, labels: []string{counter, e.Unit}}
 }

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
@@ -46,7 +45,7 @@ func New(lib *counters.Library, config Config) (*Exporter, error) {
 	if err != nil {
 		return nil, err
 	}
-	gpus := slices.DeleteFunc(slices.Clone(config.Devices), func(d counters.Device) bool { return d.Backend == eventname.CPU })
+	gpus := slices.DeleteFunc(slices.Clone(config.Devices), func(d counters.Device) bool { return d.Kind != counters.GPU })
 	for _, r := range requests {
 		if !slices.ContainsFunc(gpus, r.isFor) {
 			return nil, fmt.Errorf("%w: %q is an event of none of the GPUs that are served", counters.ErrInvalidArgument, r.text)

@@ -108,7 +108,7 @@ func defaultPass(lib *counters.Library) ([]passes.Pass, error) {
 	var offered []string
 	var refusal error
 	for _, base := range eventname.Portable {
-		name := eventname.GPU + ":::" + base
+		name := eventname.WithComponent(eventname.GPU, base)
 		switch _, err := lib.Passes(name); {
 		case err == nil:
 			offered = append(offered, name)
