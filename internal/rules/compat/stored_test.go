@@ -24,17 +24,18 @@ import (
 )
 
 func TestStoredFilesReadTheSame(t *testing.T) {
-	wavecount := build(t, "wavecount")
+	wavecount := build(t, "./cmd/wavecount")
 	eachRelease(t, func(t *testing.T, release string) {
 		// The commands work on a copy, so that a faulty one cannot change the fixtures.
 		stored := t.TempDir()
 		require.NoError(t, os.CopyFS(stored, os.DirFS(filepath.Join(release, "stored"))))
+		t.Chdir(stored)
 
 		for _, line := range readLines(t, release, "printed/commands.txt") {
 			fields := strings.Fields(line)
 			name, code, args := fields[0], fields[1], fields[2:]
 			t.Run(name, func(t *testing.T) {
-				got := run(t, stored, wavecount, args...)
+				got := run(t, nil, wavecount, args...)
 				require.Equal(t, code, strconv.Itoa(got.code), "wavecount %s: %s", args, got)
 				want := readFile(t, release, "printed", name+".json")
 				if len(want) == 0 {
@@ -46,7 +47,7 @@ func TestStoredFilesReadTheSame(t *testing.T) {
 		}
 
 		t.Run("trace-collectives", func(t *testing.T) {
-			got := run(t, stored, wavecount, "report", "--trace", "trace.json", "collectives")
+			got := run(t, nil, wavecount, "report", "--trace", "trace.json", "collectives")
 			require.Zero(t, got.code, "%s", got)
 			want := decode(t, readFile(t, release, "printed/trace-collectives.json"))
 			// The first event has the process number of the report command itself.

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the recording scripts, whose argument is the release's source tree. It builds the
+# record-files.sh sources this with the release's source tree as its argument. It builds the
 # release's own programs and stand-ins in $bin, and leaves $here naming this folder.
 set -euo pipefail
 tree=$(realpath "${1:?give the source tree of the release}")
