@@ -16,7 +16,7 @@ import (
 	"github.com/wavecount/wavecount/sample"
 )
 
-// backend is one driver of a library: opened, or off for the reason in err.
+// backend is one driver of a library. It is either open, or off for the reason in err.
 type backend struct {
 	library *Library
 	name    string
@@ -24,7 +24,7 @@ type backend struct {
 	conn    driver.Conn
 	err     error
 
-	turn    worker.Turn // covers devices and listed
+	turn    worker.Turn // a lock that covers devices and listed
 	devices []*device
 	listed  bool
 }
@@ -34,8 +34,8 @@ func kindOf(d driver.Driver) DeviceKind {
 	if classifier, ok := d.(driver.Classifier); ok {
 		return classifier.DeviceKind()
 	}
-	// Event names reserve this component for CPU events, so a program's own driver of that name
-	// is a CPU driver even if it does not say so.
+	// Event names reserve this component for CPU events, so a program's own driver of that name is
+	// a CPU driver even if it does not say so.
 	if d.Name() == eventname.CPU {
 		return CPU
 	}
@@ -96,6 +96,8 @@ func (b *backend) device(index int) (*device, error) {
 	return nil, &driver.Error{Kind: ErrNoDevice, Detail: fmt.Sprintf("%s has no device %d", b.name, index), Remedy: remedy}
 }
 
+// close releases the devices and then the driver. It waits for work in flight until ctx ends, and
+// for the driver's own calls until grace ends, which is a little later.
 func (b *backend) close(ctx, grace context.Context) error {
 	if b.conn == nil {
 		return nil
@@ -109,14 +111,15 @@ func (b *backend) close(ctx, grace context.Context) error {
 	return multi.Join(releasing, closing)
 }
 
-// device joins a driver's device to the core of the library's mode.
+// device is a driver's device together with the code that counts on it in the library's mode.
 type device struct {
 	backend *backend
 	source  driver.Device
 	info    driver.DeviceInfo
 	name    string
 
-	// Exactly one is set on a usable device.
+	// A usable device has exactly one of these: a prober if its counters can be read directly, as a
+	// CPU's can, and otherwise a ledger in intercept mode or a monitor in sampling mode.
 	prober  driver.Prober
 	ledger  *intercept.Ledger
 	monitor *sample.Monitor
@@ -145,7 +148,7 @@ func newDevice(b *backend, source driver.Device) *device {
 	return d
 }
 
-// open starts counting for one set. Rows is nil unless the device has a ledger.
+// open starts counting for one set. The rows argument is nil unless the device has a ledger.
 func (d *device) open(ctx context.Context, counters []driver.Counter, thread driver.ThreadID, rows account.Rows) (account.Account, error) {
 	switch {
 	case d.prober != nil:

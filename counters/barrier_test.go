@@ -202,7 +202,8 @@ func TestEightLaunchersBesideAReader(t *testing.T) {
 		launching, done := context.WithCancel(r.ctx)
 		reader := inBackground(launching, func(launching context.Context) (values []counters.Value, err error) {
 			for last := uint64(0); launching.Err() == nil; last = values[0].Uint64() {
-				if values, err = set.Read(r.ctx); err != nil || !assert.GreaterOrEqual(t, values[0].Uint64(), last) {
+				values, err = set.Read(r.ctx)
+				if err != nil || !assert.GreaterOrEqual(t, values[0].Uint64(), last) {
 					break
 				}
 				runtime.Gosched()

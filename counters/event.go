@@ -17,7 +17,7 @@ const suggestTime = 2 * time.Second
 
 // Event describes something that can be counted on one device.
 type Event struct {
-	// Name is the canonical name, with component and device.
+	// Name is the canonical name: the one full spelling, with component and device.
 	Name string
 	// Backend and Device say where the event is counted.
 	Backend string
@@ -26,10 +26,10 @@ type Event struct {
 	Unit        string
 	Description string
 
-	// Count says that values are whole numbers, which Value.Uint64 gives exactly.
+	// Count says that values are whole numbers, which [Value.Uint64] gives exactly.
 	Count bool
-	// Additive says that the values of two stretches of work add up to the
-	// value of both. Counts do. Ratios do not: combine their Sums instead.
+	// Additive says that the values of two stretches of work add up to the value of both. That is
+	// true of counts. It is not true of ratios, so combine their [Sums] instead.
 	Additive bool
 	// Deterministic says that the same work gives the same value on every run.
 	Deterministic bool
@@ -38,7 +38,7 @@ type Event struct {
 	DeviceKind DeviceKind
 }
 
-// event is an Event with what it takes to count it.
+// event is an [Event] together with the device that counts it and the metric that computes it.
 type event struct {
 	Event
 	device *device
@@ -58,16 +58,17 @@ func (l *Library) resolveAll(names []string) ([]*event, error) {
 	if err := checkSize(len(names)); err != nil {
 		return nil, err
 	}
-	const reported = 5 // a search for suggestions is slow, and a wall of errors helps nobody
+	// Each unknown name costs a slow search for suggestions, so only the first few are reported.
+	const maxErrors = 5
 	events := make([]*event, len(names))
 	var errs []error
 	for i, name := range names {
-		var err error
-		if events[i], err = l.resolve(name); err == nil {
-			continue
+		e, err := l.resolve(name)
+		events[i] = e
+		if err != nil {
+			errs = append(errs, err)
 		}
-		errs = append(errs, err)
-		if len(errs) == reported || errors.Is(err, ErrNoDevice) || errors.Is(err, ErrClosed) {
+		if len(errs) == maxErrors || errors.Is(err, ErrNoDevice) || errors.Is(err, ErrClosed) {
 			break
 		}
 	}
@@ -190,8 +191,9 @@ func (d *device) resolve(name driver.Name) (*event, error) {
 	}
 	component, base := d.backend.name, metric.Name
 	if name.Portable {
-		// A portable name stays portable, unless that would leave it ambiguous.
-		if base = name.Base; len(d.backend.library.gpus()) == 1 {
+		// The component "gpu" would be ambiguous on a machine with two GPU backends.
+		base = name.Base
+		if len(d.backend.library.gpus()) == 1 {
 			component = eventname.GPU
 		}
 	}
@@ -204,7 +206,7 @@ func (d *device) resolve(name driver.Name) (*event, error) {
 	}}, nil
 }
 
-// suggest says what an unknown name may have meant.
+// suggest returns a remedy for an unknown name, which names similar events if there are any.
 func (d *device) suggest(base string) string {
 	// A name without a component goes to a GPU, so the user may have left out a CPU's component.
 	for _, b := range d.backend.library.backends {

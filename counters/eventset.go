@@ -10,7 +10,7 @@ import (
 	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
-// State is where an EventSet is in its life.
+// State says whether an [EventSet] is stopped, running or closed.
 type State uint8
 
 const (
@@ -18,7 +18,7 @@ const (
 	Stopped State = iota
 	// Running is a set that is counting.
 	Running
-	// Closed is a set that, or whose library, has been closed.
+	// Closed is a set that has been closed, or whose library has been closed.
 	Closed
 )
 
@@ -38,25 +38,24 @@ func (s State) String() string {
 type Scope uint8
 
 const (
-	// ProcessScope sums every thread. It is the default, because goroutines
-	// move between threads. In sampling mode it is the whole device.
+	// ProcessScope counts every thread. It is the default, because goroutines move between threads.
+	// In sampling mode it counts the whole device.
 	ProcessScope Scope = iota
-	// ThreadScope counts only the goroutine that calls Start, which is locked
-	// to its OS thread until it calls Stop or Close. Any goroutine may read or
-	// stop the set, but only that one can undo the lock, and only until another
-	// starts the set again. GPU events need intercept mode.
+	// ThreadScope counts only the goroutine that calls [EventSet.Start], which is locked to its OS
+	// thread until it calls [EventSet.Stop] or [EventSet.Close]. Any goroutine may read or stop the
+	// set, but only the locked one can unlock itself, and only until another goroutine starts the
+	// set again. GPU events need intercept mode.
 	ThreadScope
 )
 
 var errSetClosed = fmt.Errorf("the event set is %w", ErrClosed)
 
-// EventSet is a group of events that are counted together. It may span devices
-// and backends. Several sets may run at once, and every method is safe from any
-// goroutine.
+// EventSet is a group of events that are counted together. It may span devices and backends.
+// Several sets may run at once, and every method is safe from any goroutine.
 type EventSet struct {
 	library *Library
-	// turn is held by Start, Reset, Accum and Stop for as long as they wait.
-	// Reads never take it, so nothing but their own cut can delay them.
+	// turn is a lock that makes Start, Reset, Accum and Stop run one at a time, even while they
+	// wait for the GPU. Reads never take it, so they wait only for the work up to their own cut.
 	turn worker.Turn
 
 	mu       sync.Mutex // covers everything below, and is never held while waiting
@@ -65,15 +64,15 @@ type EventSet struct {
 	kernels  *KernelOptions
 	starting bool
 	closed   bool
-	run      *run    // nil while stopped
-	saved    reading // what a stopped set reads
-	lastRows *rowQueue
+	run      *run            // nil while stopped
+	saved    reading         // what Read returns while the set is stopped
+	lastRows *rowQueue       // the rows of the latest run, kept for DroppedKernels
 	pinned   driver.ThreadID // the thread that Start locked, until it is unlocked
 
-	sums, inputs []uint64 // scratch
+	sums, inputs []uint64 // buffers that let a read work without allocating
 
-	interrupt context.CancelCauseFunc // ends the wait of whoever has the turn
-	evictions int                     // Stops that have run out of time waiting for it
+	interrupt    context.CancelCauseFunc // cancels the call that holds turn
+	overdueStops int                     // how many Stops have timed out waiting for turn
 }
 
 // NewEventSet returns a stopped set of the named events, if any.
@@ -87,17 +86,16 @@ func (l *Library) NewEventSet(names ...string) (*EventSet, error) {
 
 func (l *Library) newSet(p *plan) *EventSet {
 	s := &EventSet{library: l, turn: worker.NewTurn()}
-	s.setPlan(p)
+	s.setPlanLocked(p)
 	return s
 }
 
-func (s *EventSet) setPlan(p *plan) {
+func (s *EventSet) setPlanLocked(p *plan) {
 	s.plan, s.saved = p, reading{sums: make([]uint64, p.width)}
 	s.sums, s.inputs = make([]uint64, p.width), make([]uint64, p.widest)
 }
 
-// usable needs the mutex.
-func (s *EventSet) usable() error {
+func (s *EventSet) usableLocked() error {
 	switch {
 	case s.closed:
 		return errSetClosed
@@ -108,11 +106,11 @@ func (s *EventSet) usable() error {
 	}
 }
 
-// edit changes a stopped set, under the mutex.
+// edit calls change with the mutex held, or returns an error if the set is running or closed.
 func (s *EventSet) edit(change func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.usable(); err != nil {
+	if err := s.usableLocked(); err != nil {
 		return err
 	}
 	if s.run != nil || s.starting {
@@ -121,16 +119,16 @@ func (s *EventSet) edit(change func() error) error {
 	return change()
 }
 
-// Add appends events to a stopped set: all of them, or after an error none. If
-// they do not fit the hardware together, the ErrConflict gives a split that
-// does. Adding or removing events discards the values saved at Stop.
+// Add appends events to a stopped set. After an error, none has been added. If they do not fit the
+// hardware together, the [ErrConflict] suggests a split that does. Adding or removing events
+// discards the values saved by [EventSet.Stop].
 func (s *EventSet) Add(names ...string) error {
 	return s.editEvents(names, func(events []*event) (*plan, error) {
 		return checkedPlan(slices.Concat(s.plan.events, events))
 	})
 }
 
-// Remove takes events out of a stopped set: all of them, or after an error none.
+// Remove takes events out of a stopped set. After an error, none has been removed.
 func (s *EventSet) Remove(names ...string) error {
 	return s.editEvents(names, func(events []*event) (*plan, error) {
 		left := slices.Clone(s.plan.events)
@@ -146,7 +144,8 @@ func (s *EventSet) Remove(names ...string) error {
 }
 
 func (s *EventSet) editEvents(names []string, replan func([]*event) (*plan, error)) error {
-	// Resolving can be slow, so it is done outside the mutex.
+	// Resolving names can be slow, so it is done without the mutex, between two checks of the
+	// state.
 	if err := s.edit(func() error { return nil }); err != nil || len(names) == 0 {
 		return err
 	}
@@ -157,7 +156,7 @@ func (s *EventSet) editEvents(names []string, replan func([]*event) (*plan, erro
 	return s.edit(func() error {
 		p, err := replan(events)
 		if err == nil {
-			s.setPlan(p)
+			s.setPlanLocked(p)
 		}
 		return err
 	})
@@ -190,7 +189,7 @@ func (s *EventSet) State() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.usable() != nil:
+	case s.usableLocked() != nil:
 		return Closed
 	case s.run != nil:
 		return Running

@@ -1,6 +1,7 @@
 package counters
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -16,40 +17,44 @@ import (
 
 const (
 	defaultKernelBuffer = 4096
-	maxKernelBuffer     = 1 << 22 // over a gigabyte, which Start allocates
+	maxKernelBuffer     = 1 << 22 // Start allocates the buffer, and this many rows take over a gigabyte
 )
 
-// Kernel is the row of one launch.
+// Kernel is a row: the description and the counts of one launch of a kernel.
 type Kernel struct {
-	// Name is demangled. It is empty if the vendor gave none.
+	// Name is the kernel's name as in the source code. It is empty if the vendor gave none.
 	Name string
-	// Graph says that the row is a whole replayed graph, as it is on NVIDIA.
+	// Graph says that the row covers all the kernels of a replayed graph, which is a recorded
+	// sequence of launches. NVIDIA counts a graph only as a whole.
 	Graph bool
-	// Iteration says which launch of this kernel it is since Start, from 1.
+	// Iteration says which launch of this kernel it is since [EventSet.Start], from 1.
 	Iteration uint64
 
 	Backend string
 	Device  int
-	// Dispatch rises with each launch on the device. Correlation and KernelID
-	// are the vendor's numbers, or 0.
+	// Dispatch is a number that rises with each launch on the device. Correlation and KernelID are
+	// the vendor's numbers for the launch and for the kernel, or 0.
 	Dispatch, Correlation, KernelID uint64
 	// Thread is the OS thread that launched, and Region the region it was in.
 	Thread int
 	Region string
-	// Stack is the launcher's Go stack for runtime.CallersFrames, innermost
-	// first, if KernelOptions.Stacks is set.
+	// Stack is the Go stack of the goroutine that launched, innermost frame first, for
+	// [runtime.CallersFrames]. It is nil unless [KernelOptions.Stacks] is set.
 	Stack []uintptr
-	// Stream is the vendor's stream or, on AMD, its queue.
+	// Stream identifies the queue of work that the launch went to: the vendor's stream or, on AMD,
+	// the hardware queue.
 	Stream uint64
 
-	// Grid is in work-items, not in workgroups.
+	// Grid is the number of GPU threads that ran, in each dimension. Workgroup is the size of the
+	// groups that they ran in, which NVIDIA calls blocks.
 	Grid      [3]uint64
 	Workgroup [3]uint32
-	// The kernel's resources, each 0 if the vendor does not say.
+	// These are the kernel's shared and scratch memory and its vector, accumulation and scalar
+	// registers. Each is 0 if the vendor does not say.
 	SharedBytes, ScratchBytes, VGPRs, AccumVGPRs, SGPRs uint32
 
-	// Start and End are on the wall clock. If HostTimed, they are when the host
-	// saw the kernel begin and end, and only bound its time on the device.
+	// Start and End are on the wall clock. If HostTimed is true, they are when the CPU saw the
+	// kernel begin and end, so the kernel may have run for less of that time.
 	Start, End time.Time
 	HostTimed  bool
 
@@ -57,33 +62,32 @@ type Kernel struct {
 	Sums Sums
 }
 
-// Iterations is a range of launches of one kernel, counted from 1. It includes
-// both ends, and a Last of 0 means no end.
+// Iterations is a range of launches of one kernel, counted from 1. It includes both ends, and a
+// Last of 0 means no end.
 type Iterations struct {
 	First, Last uint64
 }
 
 // KernelOptions says which launches get a row, and where rows go.
 type KernelOptions struct {
-	// Handle receives the rows, one at a time and on a goroutine of its own, in
-	// the order in which they complete. Stop waits for it, so it must not be the
-	// one to stop or close the set.
+	// Handle receives the rows, one at a time and on a goroutine of its own, in the order in which
+	// they complete. It must not stop or close the set, because [EventSet.Stop] waits for it.
 	Handle func(Kernel)
-	// A launch gets a row if its name matches Include, does not match Exclude,
-	// and its iteration is in one of the ranges. Nil restricts nothing. The
-	// set's totals count every launch regardless.
+	// A launch gets a row if its name matches Include, does not match Exclude, and its iteration is
+	// in one of the ranges. A field that is nil restricts nothing. The set's totals count every
+	// launch regardless.
 	Include, Exclude *regexp.Regexp
 	Iterations       []Iterations
 	// Stacks records the Go stack of each launch.
 	Stacks bool
-	// Buffer is how many rows may wait for Handle. Further ones are dropped and
-	// counted, since a launch is never made to wait. The default is 4,096.
+	// Buffer is how many rows may wait for Handle. Further ones are dropped and counted, since a
+	// launch is never made to wait. The default is 4,096.
 	Buffer int
 }
 
-// RecordKernels makes a stopped set produce a row for each launch, or with nil
-// stop doing so. It needs intercept mode. Rows serialize launches, and cost
-// about a millisecond each on NVIDIA.
+// RecordKernels makes a stopped set produce a row for each launch, and nil options turn that off.
+// It needs intercept mode. Recording makes kernels run one at a time, and costs about a millisecond
+// for each on NVIDIA.
 func (s *EventSet) RecordKernels(options *KernelOptions) error {
 	if options != nil {
 		own := *options
@@ -116,8 +120,9 @@ func (o *KernelOptions) check(mode Mode) error {
 	return nil
 }
 
-// DroppedKernels returns how many rows have been dropped since the last Start,
-// because Handle fell behind or panicked. Stop also tells the error handler.
+// DroppedKernels returns how many rows have been dropped since the last [EventSet.Start], because
+// [KernelOptions.Handle] fell behind or panicked. [EventSet.Stop] also reports that number to the
+// error handler.
 func (s *EventSet) DroppedKernels() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -127,7 +132,7 @@ func (s *EventSet) DroppedKernels() uint64 {
 	return s.lastRows.dropped.Load()
 }
 
-// rowQueue carries the rows of one run to its handler. Nil records nothing.
+// rowQueue carries the rows of one run to its handler. It is nil for a set that records no rows.
 type rowQueue struct {
 	options   *KernelOptions
 	workers   *worker.Group
@@ -139,26 +144,22 @@ type rowQueue struct {
 	panicked  sync.Once
 
 	mu       sync.Mutex // covers launches
-	launches map[string]*launches
+	launches map[string]*kernelState
 }
 
-// launches is what is known of one kernel's name.
-type launches struct {
-	wanted bool
-	count  uint64
+// kernelState is what a rowQueue remembers about the kernels of one name.
+type kernelState struct {
+	wanted bool   // whether the name passes Include and Exclude
+	count  uint64 // the launches so far
 }
 
 func newRowQueue(l *Library, options *KernelOptions) *rowQueue {
 	if options == nil {
 		return nil
 	}
-	size := options.Buffer
-	if size == 0 {
-		size = defaultKernelBuffer
-	}
 	q := &rowQueue{
-		options: options, workers: l.workers, launches: map[string]*launches{},
-		queue: make(chan Kernel, size), drained: make(chan struct{}),
+		options: options, workers: l.workers, launches: map[string]*kernelState{},
+		queue: make(chan Kernel, cmp.Or(options.Buffer, defaultKernelBuffer)), drained: make(chan struct{}),
 	}
 	l.workers.Go("the kernel handler", func(context.Context) {
 		defer close(q.drained)
@@ -180,7 +181,8 @@ func (q *rowQueue) handle(k Kernel) {
 	q.options.Handle(k)
 }
 
-// close waits for the handler. The accounts are closed, so no row can follow.
+// close waits for the handler to take the queued rows. The caller must have closed the accounts, so
+// that no more rows can arrive.
 func (q *rowQueue) close(ctx context.Context) (err error) {
 	if q == nil {
 		return nil
@@ -201,7 +203,7 @@ func (q *rowQueue) close(ctx context.Context) (err error) {
 	return err
 }
 
-// on returns the queue as one device's ledger sees it.
+// on returns the receiver of rows for one device's ledger, or nil if there will be no rows.
 func (q *rowQueue) on(p *plan, d *device) account.Rows {
 	if q == nil || d.ledger == nil {
 		return nil
@@ -217,12 +219,13 @@ type deviceRows struct {
 
 func (q *rowQueue) Stacks() bool { return q.options.Stacks }
 
+// Select counts a launch, and returns its iteration if it gets a row, or else 0.
 func (q *rowQueue) Select(kernel string) uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	o, seen := q.options, q.launches[kernel]
 	if seen == nil {
-		seen = &launches{wanted: (o.Include == nil || o.Include.MatchString(kernel)) && (o.Exclude == nil || !o.Exclude.MatchString(kernel))}
+		seen = &kernelState{wanted: (o.Include == nil || o.Include.MatchString(kernel)) && (o.Exclude == nil || !o.Exclude.MatchString(kernel))}
 		q.launches[kernel] = seen
 	}
 	seen.count++

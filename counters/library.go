@@ -18,60 +18,61 @@ import (
 const (
 	// closeTimeout bounds how long Close waits for work in flight.
 	closeTimeout = 5 * time.Second
-	// closeGrace is the further time to release what is left and join workers.
+	// closeGrace is the extra time, after that, to release the counters and end the goroutines.
 	closeGrace = time.Second
 )
 
 var errLibraryClosed = fmt.Errorf("the library is %w", ErrClosed)
 
-// Library is the opened backends of a process, in one mode.
+// Library holds the backends that a process has opened, all in one [Mode].
 type Library struct {
 	config   *config
 	workers  *worker.Group
 	backends []*backend
-	closed   atomic.Bool // written under mu
-	finished chan struct{}
+	closed   atomic.Bool   // written only while mu is held
+	finished chan struct{} // closed when the first Shutdown returns
 
 	mu     sync.Mutex // covers active
 	active map[*run]struct{}
 }
 
-// Open loads the backends. On AMD it must come before the first HIP call.
+// Open loads the backends. On AMD it must come before the first call into HIP, AMD's GPU runtime.
 //
-// A machine without a GPU is no error, since CPU events work there: adding a
-// GPU event then gives ErrNoDevice. A GPU that is there but cannot be used is
-// an error, unless another vendor's can. Open never falls back to package emu.
+// Open succeeds on a machine without a GPU, since CPU events work there, and adding a GPU event
+// then gives [ErrNoDevice]. It fails if a GPU is there but cannot be used, unless another vendor's
+// GPU can. Open never falls back to the software GPU.
 func Open(ctx context.Context, options ...Option) (*Library, error) {
 	cfg, err := newConfig(options)
 	if err != nil {
 		return nil, err
 	}
-	candidates, err := cfg.candidates()
+	drivers, required, err := cfg.driversToOpen()
 	if err != nil {
 		return nil, err
 	}
 	l := &Library{config: cfg, finished: make(chan struct{}), active: map[*run]struct{}{}}
 	l.workers = worker.NewGroup(func(err error) {
-		defer worker.Recover("the error handler", func(error) {}) // there is nobody left to tell
+		defer worker.Recover("the error handler", func(error) {}) // its panic has nowhere to be reported
 		cfg.onError(err)
 	})
 
 	var broken []error
 	usable := false
-	for _, c := range candidates {
-		b := &backend{library: l, name: c.driver.Name(), kind: kindOf(c.driver), turn: worker.NewTurn()}
+	for i, d := range drivers {
+		b := &backend{library: l, name: d.Name(), kind: kindOf(d), turn: worker.NewTurn()}
 		l.backends = append(l.backends, b)
-		if b.conn, b.err = l.connect(ctx, c.driver); b.err == nil {
+		b.conn, b.err = l.connect(ctx, d)
+		if b.err == nil {
 			usable = usable || b.kind == GPU
 			continue
 		}
 		b.err = fmt.Errorf("%s: %w", b.name, b.err)
 		if ctx.Err() != nil {
-			// Closing would wait for the very call that has run out of time.
-			go l.closeUnattended()
+			// Close runs in the background, because it waits for the call that just timed out.
+			go func() { l.report(l.Close()) }()
 			return nil, b.err
 		}
-		if c.required {
+		if i < required {
 			return nil, multi.Join(b.err, l.Close())
 		}
 		if b.kind == GPU && !errors.Is(b.err, ErrNoDevice) {
@@ -84,8 +85,9 @@ func Open(ctx context.Context, options ...Option) (*Library, error) {
 	return l, nil
 }
 
-func (l *Library) closeUnattended() {
-	if err := l.Close(); err != nil {
+// report passes a failure that no caller is waiting for to the error handler. It ignores nil.
+func (l *Library) report(err error) {
+	if err != nil {
 		l.workers.Report(err)
 	}
 }
@@ -95,19 +97,16 @@ func (l *Library) connect(ctx context.Context, d driver.Driver) (driver.Conn, er
 	err := l.call(ctx, "opening the driver", func() (err error) {
 		conn, err = d.Open(ctx, driver.Config{Mode: l.config.mode})
 		return err
-	}, func() {
-		if err := conn.Close(context.Background()); err != nil {
-			l.workers.Report(err)
-		}
-	})
+	}, func() { l.report(conn.Close(context.Background())) })
 	if err != nil {
 		return nil, err
 	}
 	return conn, nil
 }
 
-// call makes a driver call that ctx can abandon. One that nothing can cancel
-// stays on the caller's thread, where a vendor that is calling us expects it.
+// call runs the driver call f on another goroutine and gives up on it when ctx ends. If f then
+// still succeeds, undo is called. If ctx can never end, f runs on the caller's thread instead,
+// because the caller may be a vendor's callback, and the vendor expects calls on that thread.
 func (l *Library) call(ctx context.Context, name string, f func() error, undo func()) error {
 	switch {
 	case ctx.Done() == nil:
@@ -122,9 +121,9 @@ func (l *Library) call(ctx context.Context, name string, f func() error, undo fu
 // Mode returns the mode in which the library was opened.
 func (l *Library) Mode() Mode { return l.config.mode }
 
-// enrol notes a run that Shutdown must end. Stopped sets are not tracked, so
-// one that is dropped without Close costs nothing.
-func (l *Library) enrol(r *run) error {
+// track registers a running set, so that Shutdown can stop it. Stopped sets are not tracked, so the
+// garbage collector frees one that is dropped without Close.
+func (l *Library) track(r *run) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed.Load() {
@@ -134,25 +133,25 @@ func (l *Library) enrol(r *run) error {
 	return nil
 }
 
-func (l *Library) forget(r *run) {
+func (l *Library) untrack(r *run) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.active, r)
 }
 
-// Close is Shutdown with a deadline of five seconds.
+// Close is [Library.Shutdown] with a deadline of five seconds.
 func (l *Library) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	return l.Shutdown(ctx)
 }
 
-// Shutdown refuses new work, stops the running sets, releases the counters and
-// joins every worker. If ctx ends first, it takes at most one more second to
-// let go of what it can, and the error says what it had to abandon.
+// Shutdown refuses new work, stops the running sets, releases the counters and waits for the
+// library's goroutines. If ctx ends first, it takes at most one more second to release what it can,
+// and the error says what it had to abandon.
 //
-// It may be called again, and then only waits for the first call to end. On the
-// nil Library of a failed Open it does nothing.
+// It may be called again, and then only waits for the first call to end. On the nil Library that a
+// failed [Open] returns, it does nothing.
 func (l *Library) Shutdown(ctx context.Context) error {
 	if l == nil {
 		return nil
@@ -168,15 +167,15 @@ func (l *Library) Shutdown(ctx context.Context) error {
 
 	grace, cancel := withGrace(ctx)
 	defer cancel()
-	stopping := multi.Each(len(runs), func(i int) error { return runs[i].set.halt(ctx) })
+	stopping := multi.Each(len(runs), func(i int) error { return runs[i].set.stopIfRunning(ctx) })
 	closing := multi.Each(len(l.backends), func(i int) error { return l.backends[i].close(ctx, grace) })
 	return multi.Join(stopping, closing, l.workers.Join(grace))
 }
 
+// awaitShutdown waits for the first Shutdown. If that has ended, it succeeds even if ctx has too.
 func (l *Library) awaitShutdown(ctx context.Context) error {
 	select {
 	case <-l.finished:
-		return nil
 	case <-ctx.Done():
 	}
 	select {
@@ -191,13 +190,7 @@ func (l *Library) awaitShutdown(ctx context.Context) error {
 func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
 	grace, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
-		timer := time.NewTimer(closeGrace)
-		defer timer.Stop()
-		select {
-		case <-timer.C:
-			cancel(context.Cause(ctx))
-		case <-grace.Done():
-		}
+		time.AfterFunc(closeGrace, func() { cancel(context.Cause(ctx)) })
 	})
 	return grace, func() { stop(); cancel(nil) }
 }

@@ -14,14 +14,14 @@ import (
 
 var errInterrupted = errors.New("the event set is being stopped")
 
-// Start begins counting from zero. Kernels that finished before the call are
-// never counted, and those launched after it all are. A failed Start leaves the
-// set stopped and nothing behind, and disturbs no running set.
+// Start begins counting from zero. Kernels that finished before the call are never counted, and
+// those launched after it all are. A failed Start leaves the set stopped and nothing behind, and
+// disturbs no running set.
 func (s *EventSet) Start(ctx context.Context) error { return s.start(ctx, 0) }
 
-// start counts the given thread or, if that is 0, what the scope says.
+// start counts the given thread or, if id is 0, the work that the set's scope selects.
 func (s *EventSet) start(ctx context.Context, id driver.ThreadID) error {
-	// A running set answers at once, without queueing behind its own waits.
+	// Checking first lets a running set return ErrRunning at once, instead of waiting for the turn.
 	if err := s.edit(func() error { return nil }); err != nil {
 		return err
 	}
@@ -35,7 +35,7 @@ func (s *EventSet) start(ctx context.Context, id driver.ThreadID) error {
 	defer release()
 
 	r := &run{set: s, thread: id}
-	if err := s.edit(func() error { return s.prepare(r) }); err != nil {
+	if err := s.edit(func() error { return s.prepareLocked(r) }); err != nil {
 		return err
 	}
 	err = r.open(ctx)
@@ -44,27 +44,28 @@ func (s *EventSet) start(ctx context.Context, id driver.ThreadID) error {
 	defer s.mu.Unlock()
 	s.starting = false
 	if err != nil {
-		s.library.forget(r)
-		s.unpin()
+		s.library.untrack(r)
+		s.unpinLocked()
 		return err
 	}
 	s.run, s.lastRows = r, r.rows
 	return nil
 }
 
-// prepare fills in a run and reserves the set for it, under the mutex.
-func (s *EventSet) prepare(r *run) error {
-	if r.plan = s.plan; len(r.plan.events) == 0 {
+// prepareLocked fills in a run and marks the set as starting, so that it can no longer be edited.
+func (s *EventSet) prepareLocked(r *run) error {
+	r.plan = s.plan
+	if len(r.plan.events) == 0 {
 		return invalid("the event set is empty", "add an event first")
 	}
 	if s.scope == ThreadScope && thread.ID() == 0 {
 		return &driver.Error{Kind: ErrUnsupported, Detail: "thread scope needs Linux"}
 	}
-	if err := s.library.enrol(r); err != nil {
+	if err := s.library.track(r); err != nil {
 		return err
 	}
 	if s.scope == ThreadScope {
-		s.unpin()
+		s.unpinLocked()
 		runtime.LockOSThread()
 		s.pinned = thread.ID()
 		r.thread = s.pinned
@@ -74,29 +75,29 @@ func (s *EventSet) prepare(r *run) error {
 	return nil
 }
 
-// unpin undoes Start's lock if this is the goroutine that holds it, as no other
-// runs on that thread. It needs the mutex.
-func (s *EventSet) unpin() {
+// unpinLocked undoes Start's LockOSThread if the caller is the goroutine that was locked. Comparing
+// thread IDs is enough to tell, because no other goroutine runs on a locked thread.
+func (s *EventSet) unpinLocked() {
 	if s.pinned != 0 && s.pinned == thread.ID() {
 		runtime.UnlockOSThread()
 		s.pinned = 0
 	}
 }
 
-// Stop returns the final values, waiting as Read does, and always leaves the
-// set stopped. If it cannot complete them, it returns the last good values with
-// the error: those counted until the failure, or until ctx ended.
+// Stop returns the final values, waiting as [EventSet.Read] does, and always leaves the set
+// stopped. If it cannot complete the values, it returns the error together with what was counted
+// until the failure, or until ctx ended.
 //
-// Start, Reset, Accum and Stop take turns, and each takes its cut when its turn
-// comes. If Stop's time runs out first, it ends the calls ahead of it.
+// Start, Reset, Accum and Stop run one at a time, and each covers the work up to the moment at
+// which it gets to run. If ctx ends while Stop waits for such a call, it cancels that call.
 //
-// Counters that cannot be released yet, because a graph capture is open or a
-// kernel still runs, are released as soon as that is safe.
+// Counters that cannot be released yet, because a graph capture is open or a kernel still runs, are
+// released as soon as that is safe.
 func (s *EventSet) Stop(ctx context.Context) ([]Value, error) {
 	s.mu.Lock()
-	err := s.usable()
+	err := s.usableLocked()
 	if err != nil {
-		s.unpin()
+		s.unpinLocked()
 	}
 	s.mu.Unlock()
 	if err != nil {
@@ -111,16 +112,17 @@ func (s *EventSet) stop(ctx context.Context) (Sums, error) {
 	if r == nil {
 		return Sums{}, err
 	}
-	// The handlers run with the turn given back, because they may call the set.
+	// The row and error handlers may call the set, so they are awaited only after endRun has
+	// released the turn.
 	return Sums{r.plan, r.result.sums}, multi.Join(err, r.rows.close(ctx))
 }
 
 func (s *EventSet) endRun(ctx context.Context) (*run, error) {
-	ctx, release := s.seizeTurn(ctx)
+	ctx, release := s.forceTurn(ctx)
 	defer release()
 
 	s.mu.Lock()
-	s.unpin()
+	s.unpinLocked()
 	r := s.run
 	s.mu.Unlock()
 	if r == nil {
@@ -136,32 +138,30 @@ func (s *EventSet) endRun(ctx context.Context) (*run, error) {
 	s.mu.Unlock()
 
 	err := r.close(ctx, !s.library.closed.Load())
-	s.library.forget(r)
+	s.library.untrack(r)
 	return r, multi.Join(result.err, err)
 }
 
-// halt stops the set if it is running.
-func (s *EventSet) halt(ctx context.Context) error {
+func (s *EventSet) stopIfRunning(ctx context.Context) error {
 	if _, err := s.stop(ctx); !errors.Is(err, ErrNotRunning) {
 		return err
 	}
 	return nil
 }
 
-// Close stops the set if it is running, waiting five seconds at most, and makes
-// later calls return ErrClosed. It can be called twice. A stopped set holds
-// nothing, so it need not be closed.
+// Close stops the set if it is running, waiting five seconds at most, and makes later calls return
+// [ErrClosed]. It can be called twice. A stopped set holds nothing, so it need not be closed.
 func (s *EventSet) Close() error {
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	return s.halt(ctx)
+	return s.stopIfRunning(ctx)
 }
 
-// takeTurn waits for the calls ahead. The context that it returns also ends if
-// a Stop runs out of time behind this call.
+// takeTurn waits for the turn, and returns the function that releases it. The context that it
+// returns also ends if a Stop times out while waiting for this call.
 func (s *EventSet) takeTurn(ctx context.Context) (context.Context, func(), error) {
 	if err := s.turn.Take(ctx); err != nil {
 		return nil, nil, err
@@ -170,29 +170,31 @@ func (s *EventSet) takeTurn(ctx context.Context) (context.Context, func(), error
 	return ctx, release, nil
 }
 
-// seizeTurn is takeTurn for Stop, which must not fail. When its time is up, it
-// ends the waits of the calls ahead of it.
-func (s *EventSet) seizeTurn(ctx context.Context) (context.Context, func()) {
+// forceTurn is takeTurn for Stop, which must not fail. When ctx ends, it cancels the call that
+// holds the turn and every call that gets it first, so that the turn comes quickly.
+func (s *EventSet) forceTurn(ctx context.Context) (context.Context, func()) {
 	if s.turn.Take(ctx) != nil {
 		s.mu.Lock()
-		s.evictions++
+		s.overdueStops++
 		if s.interrupt != nil {
 			s.interrupt(errInterrupted)
 		}
 		s.mu.Unlock()
 		s.turn <- struct{}{}
 		s.mu.Lock()
-		s.evictions--
+		s.overdueStops--
 		s.mu.Unlock()
 	}
 	return s.holdTurn(ctx)
 }
 
+// holdTurn gives the call that has just taken the turn a context that forceTurn can cancel.
 func (s *EventSet) holdTurn(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.interrupt = cancel; s.evictions > 0 {
+	s.interrupt = cancel
+	if s.overdueStops > 0 {
 		cancel(errInterrupted)
 	}
 	return ctx, func() {

@@ -23,7 +23,7 @@ const (
 	Sensor = driver.Sensor
 )
 
-// Backend is a driver that Open tried.
+// Backend is a driver that [Open] tried.
 type Backend struct {
 	// Name is the component in event names.
 	Name string
@@ -35,7 +35,7 @@ type Backend struct {
 	Kind DeviceKind
 }
 
-// Backends lists the drivers that Open tried, those that are off included.
+// Backends lists the drivers that [Open] tried, including those that are off.
 func (l *Library) Backends() []Backend {
 	backends := make([]Backend, len(l.backends))
 	for i, b := range l.backends {
@@ -47,20 +47,20 @@ func (l *Library) Backends() []Backend {
 	return backends
 }
 
-// Device describes a GPU, or the CPU.
+// Device describes a GPU, a CPU or a sensor.
 type Device struct {
 	// Backend is the component in the device's event names.
 	Backend string
-	// Index is the N of "device=N": the ordinal that the program passes to
+	// Index is the N of "device=N" in an event name. It is the number that the program passes to
 	// hipSetDevice or cudaSetDevice.
 	Index      int
 	Name       string
 	Arch       string
 	UUID       string
 	PCIAddress string
-	// WaveSize is the number of work-items in a wave or warp.
+	// WaveSize is the number of GPU threads in a wave, which NVIDIA calls a warp.
 	WaveSize int
-	// Warnings name settings that may spoil counts, each with its remedy.
+	// Warnings name settings that may make counts wrong, each with its remedy.
 	Warnings []string
 	// Err says why the device cannot count. It is nil if it can.
 	Err error
@@ -70,8 +70,8 @@ type Device struct {
 	device *device
 }
 
-// Devices lists the devices of every backend that is on. If a backend fails to
-// list its own, the others' are returned with the error.
+// Devices lists the devices of every backend that is on. If a backend fails to list its own, the
+// others' are returned with the error.
 func (l *Library) Devices(ctx context.Context) ([]Device, error) {
 	if l.closed.Load() {
 		return nil, errLibraryClosed
@@ -97,20 +97,20 @@ func (l *Library) Devices(ctx context.Context) ([]Device, error) {
 
 // EventInfo is one entry of a device's catalogue.
 type EventInfo struct {
-	// Name is the full name, with component and device. Add can still refuse
-	// it, as it does an event that needs more than one pass.
+	// Name is the full name, with component and device. [EventSet.Add] can still refuse it, for
+	// example if the event needs more than one pass.
 	Name        string
 	Unit        string
 	Description string
-	// Expression is the vendor's formula for a derived event, or the vendor's
-	// name for a portable one.
+	// Expression is the vendor's formula for a derived event, or the vendor's name for a portable
+	// one.
 	Expression string
 	// Qualifiers shows what may be added to the name, as in "instance=0..15".
 	Qualifiers []string
 }
 
-// Events lists the device's catalogue, the portable names first. It is lazy,
-// since a GPU can have thousands of events. An error ends the sequence.
+// Events lists the device's catalogue, with the portable names first. It does so lazily, since a
+// GPU can have thousands of events. An error ends the sequence.
 func (d Device) Events() iter.Seq2[EventInfo, error] {
 	return func(yield func(EventInfo, error) bool) {
 		if err := d.listable(); err != nil {

@@ -141,7 +141,8 @@ func (w *world) newSet(t *rapid.T) *modelSet {
 		names = append(names, fmt.Sprintf("SQ_WAVES:device=%d", device))
 	}
 	// Only intercept mode can change its counters under running sets.
-	if s.cycles = w.mode == counters.Intercept && rapid.Bool().Draw(t, "cycles"); s.cycles {
+	s.cycles = w.mode == counters.Intercept && rapid.Bool().Draw(t, "cycles")
+	if s.cycles {
 		names[0] = fmt.Sprintf("GRBM_COUNT:device=%d", s.devices[0])
 	}
 	var err error
@@ -358,7 +359,8 @@ func (w *world) stop(t *rapid.T) {
 func (w *world) wait(t *rapid.T) {
 	var sought []*launched
 	for _, s := range w.sets {
-		if w.read(t, s); s.running && s.failure == nil {
+		w.read(t, s)
+		if s.running && s.failure == nil {
 			sought = append(sought, s.epoch...)
 		}
 	}

@@ -18,16 +18,16 @@ import (
 type Mode = driver.Mode
 
 const (
-	// Sampling counts the whole device, other processes included. It never
-	// delays a kernel, and a Read does not wait for kernels that are running.
+	// Sampling counts the whole device, other processes included. It never delays a kernel, and
+	// [EventSet.Read] does not wait for kernels that are still running.
 	Sampling = driver.Sampling
-	// Intercept counts this process's dispatches, and a Read waits for those
-	// launched before it. It can serialize kernels, on AMD for the rest of the
-	// process, so programs with persistent or co-dependent kernels need Sampling.
+	// Intercept counts this process's dispatches, and [EventSet.Read] waits for those launched
+	// before it. It can make kernels run one at a time, on AMD for the rest of the process, so a
+	// program whose kernels never end or wait for each other needs [Sampling].
 	Intercept = driver.Intercept
 )
 
-// Option is a setting for Open.
+// Option is a setting for [Open].
 type Option func(*config)
 
 type config struct {
@@ -40,44 +40,42 @@ type config struct {
 	onError   func(error)
 }
 
-// WithMode sets the mode. Without it, ROCP_HSA_INTERCEPT=1 or
-// PAPI_ROCP_SDK_DISPATCH_MODE=1 picks Intercept, and otherwise it is Sampling,
-// as in PAPI. On AMD the first Open fixes the mode for the process.
+// WithMode sets the mode. The default is [Sampling] or, as in PAPI, [Intercept] if the environment
+// has ROCP_HSA_INTERCEPT=1 or PAPI_ROCP_SDK_DISPATCH_MODE=1. On AMD the first [Open] fixes the mode
+// for the process.
 func WithMode(mode Mode) Option { return func(c *config) { c.mode = mode } }
 
-// WithDriver uses d instead of looking for GPUs. It can be given several times.
-// CPU events stay available.
+// WithDriver uses d instead of looking for GPUs. It can be given several times. CPU events stay
+// available.
 func WithDriver(d driver.Driver) Option {
 	return func(c *config) { c.drivers = append(c.drivers, d) }
 }
 
-// WithBackend opens the named backend, "rocm", "cuda" or "perf", instead of
-// looking for GPUs, and makes its absence an error. It can be given several
-// times. CPU events stay available.
+// WithBackend opens the named backend, "rocm", "cuda" or "perf", instead of looking for GPUs, and
+// makes its absence an error. It can be given several times. CPU events stay available.
 func WithBackend(name string) Option {
 	return func(c *config) { c.backends = append(c.backends, name) }
 }
 
-// WithKeepWarm sets how long counters that are slow to claim, as NVIDIA's are,
-// stay claimed after the last Stop, so that another Start is quick. Other
-// profilers cannot have them meanwhile. The default is one second, 0 releases
-// them within Stop, and Close always releases them at once.
+// WithKeepWarm sets how long counters that are slow to claim, as NVIDIA's are, stay claimed after
+// the last [EventSet.Stop], so that another [EventSet.Start] is quick. Other profilers cannot have
+// them meanwhile. The default is one second, and 0 releases them within Stop. [Library.Close]
+// always releases them at once.
 func WithKeepWarm(d time.Duration) Option { return func(c *config) { c.keepWarm = d } }
 
-// WithWatchdog sets how long outstanding work may make no progress before the
-// sets that wait for it fail with ErrStalled. Time within a graph capture does
-// not count. The default is ten minutes, and 0 turns the watchdog off.
+// WithWatchdog sets how long outstanding work may make no progress before the sets that wait for it
+// fail with [ErrStalled]. Time within a graph capture does not count. The default is ten minutes,
+// and 0 turns the watchdog off.
 func WithWatchdog(timeout time.Duration) Option { return func(c *config) { c.watchdog = timeout } }
 
-// WithLostAfter sets how long the record of a kernel that a Read has seen
-// finish may stay missing before it is ErrLost. The default is five seconds.
+// WithLostAfter sets how long a read waits for the counts of a kernel that it knows to have
+// finished, before it fails with [ErrLost]. The default is five seconds.
 func WithLostAfter(d time.Duration) Option { return func(c *config) { c.lostAfter = d } }
 
-// WithErrorHandler receives the failures that arise outside any call: the
-// watchdog's findings, dropped rows, and a release that failed in the
-// background. It may be called from any goroutine, also one that Close waits
-// for, so it should close the library only from a goroutine of its own. By
-// default the failures are logged through log/slog.
+// WithErrorHandler sets the function that receives the failures that arise outside any call: work
+// that has stalled, dropped rows, and a release that failed in the background. It may be called
+// from any goroutine, even one that [Library.Close] waits for, so it must start a new goroutine if
+// it wants to close the library. By default the failures are logged through [log/slog].
 func WithErrorHandler(handle func(error)) Option { return func(c *config) { c.onError = handle } }
 
 func newConfig(options []Option) (*config, error) {
@@ -110,36 +108,31 @@ func newConfig(options []Option) (*config, error) {
 	return c, nil
 }
 
-// candidate is a driver to open. One that the user asked for must open.
-type candidate struct {
-	driver   driver.Driver
-	required bool
-}
-
-func (c *config) candidates() ([]candidate, error) {
+// driversToOpen lists the drivers that the user asked for, which are required to open, and then the
+// built-in drivers that are merely tried.
+func (c *config) driversToOpen() (drivers []driver.Driver, required int, err error) {
 	builtin := []driver.Driver{rocprof.New(), cupti.New(), perf.New()}
-	wanted := slices.Clone(c.drivers)
+	named := func(name string) func(driver.Driver) bool {
+		return func(d driver.Driver) bool { return d.Name() == name }
+	}
+	drivers = slices.Clone(c.drivers)
 	for _, name := range c.backends {
-		i := slices.IndexFunc(builtin, func(d driver.Driver) bool { return d.Name() == name })
+		i := slices.IndexFunc(builtin, named(name))
 		if i < 0 {
-			return nil, invalid(fmt.Sprintf("%q is no backend", name), "use rocm, cuda or perf, or WithDriver(emu.New()) for the software GPU")
+			return nil, 0, invalid(fmt.Sprintf("%q is no backend", name), "use rocm, cuda or perf, or WithDriver(emu.New()) for the software GPU")
 		}
-		wanted = append(wanted, builtin[i])
+		drivers = append(drivers, builtin[i])
 	}
-
-	var all []candidate
-	names := map[string]bool{}
-	for _, d := range wanted {
-		if names[d.Name()] {
-			return nil, invalid(fmt.Sprintf("two drivers are named %q", d.Name()), "")
+	for i, d := range drivers {
+		if slices.ContainsFunc(drivers[:i], named(d.Name())) {
+			return nil, 0, invalid(fmt.Sprintf("two drivers are named %q", d.Name()), "")
 		}
-		names[d.Name()] = true
-		all = append(all, candidate{d, true})
 	}
+	required = len(drivers)
 	for _, d := range builtin {
-		if !names[d.Name()] && (len(wanted) == 0 || kindOf(d) != GPU) {
-			all = append(all, candidate{d, false})
+		if !slices.ContainsFunc(drivers, named(d.Name())) && (required == 0 || kindOf(d) != GPU) {
+			drivers = append(drivers, d)
 		}
 	}
-	return all, nil
+	return drivers, required, nil
 }

@@ -14,17 +14,17 @@ import (
 // splitLimit is the largest set for which a conflict is answered with a split.
 const splitLimit = 64
 
-// plan lays the raw counters of some events out in one slice of sums, device
-// after device. It never changes.
+// plan lays out the raw counters of some events in one slice of sums, device after device. It never
+// changes once it is made.
 type plan struct {
 	events []*event
 	parts  []part
-	inputs [][]int // for each event, where its inputs stand among the sums
-	width  int
-	widest int // the most inputs of any event
+	inputs [][]int // for each event, the indexes of its inputs in the sums
+	width  int     // the number of sums
+	widest int     // the largest number of inputs that any event has
 }
 
-// part is the counters of one device.
+// part is the counters of one device, which begin at offset in the plan's sums.
 type part struct {
 	device   *device
 	counters []driver.Counter
@@ -40,7 +40,7 @@ func newPlan(events []*event) *plan {
 	}
 	for _, e := range events {
 		if len(e.metric.Inputs) == 0 {
-			continue // a constant
+			continue // the event is a constant, and needs no counter
 		}
 		if partOf(e) < 0 {
 			p.parts = append(p.parts, part{device: e.device})
@@ -62,13 +62,14 @@ func newPlan(events []*event) *plan {
 	return p
 }
 
-// on returns the plan of the events on one device. Its sums are that part's.
+// on returns a plan of only the events on one device. Its sums are laid out like that device's
+// part.
 func (p *plan) on(d *device) *plan {
 	return newPlan(slices.DeleteFunc(slices.Clone(p.events), func(e *event) bool { return e.device != d }))
 }
 
-// evaluate returns each event's value, in dst if that has the capacity. Scratch
-// holds at least widest sums.
+// evaluate returns each event's value, in dst if that has the capacity. The scratch slice must have
+// a length of at least p.widest.
 func (p *plan) evaluate(dst []Value, sums, scratch []uint64) []Value {
 	if cap(dst) < len(p.events) {
 		dst = make([]Value, len(p.events))
@@ -95,7 +96,7 @@ func checkSize(events int) error {
 	return nil
 }
 
-// checkedPlan returns the plan of events that can be counted together.
+// checkedPlan returns the plan of the events, or an error if they cannot be counted together.
 func checkedPlan(events []*event) (*plan, error) {
 	if err := checkSize(len(events)); err != nil {
 		return nil, err
@@ -120,6 +121,7 @@ func checkedPlan(events []*event) (*plan, error) {
 	return p, nil
 }
 
+// withSplit adds to a conflict a remedy that says how to split the events into passes.
 func withSplit(conflict error, events []*event) error {
 	if len(events) > splitLimit {
 		return &driver.Error{Cause: conflict, Remedy: "Library.Passes or `wavecount check` splits them into passes"}
@@ -128,23 +130,23 @@ func withSplit(conflict error, events []*event) error {
 	if err != nil {
 		return err
 	}
-	return &driver.Error{Cause: conflict, Remedy: "count them in separate passes: " + describePasses(passes)}
+	var groups []string
+	for _, pass := range passes {
+		groups = append(groups, "["+strings.Join(pass, ", ")+"]")
+	}
+	return &driver.Error{Cause: conflict, Remedy: "count them in separate passes: " + strings.Join(groups, " and ")}
 }
 
 func (d *device) check(counters []driver.Counter) error {
-	if len(counters) == 0 {
-		return nil
-	}
 	if err := d.source.Check(counters); err != nil {
 		return fmt.Errorf("%s: %w", d.name, err)
 	}
 	return nil
 }
 
-// Passes splits events into groups that can each be one EventSet, and gives
-// their canonical names. It makes one group if it can, and keeps the order
-// within a group. An event named twice appears once. One that does not fit the
-// hardware even alone is an ErrConflict.
+// Passes splits events into groups that can each be one [EventSet], and gives their canonical
+// names. It makes one group if it can, and keeps the order within a group. An event named twice
+// appears once. One that does not fit the hardware even alone gives [ErrConflict].
 func (l *Library) Passes(names ...string) ([][]string, error) {
 	events, err := l.resolveAll(names)
 	if err != nil {
@@ -186,12 +188,4 @@ func split(events []*event) ([][]string, error) {
 		}
 	}
 	return passes, nil
-}
-
-func describePasses(passes [][]string) string {
-	groups := make([]string, len(passes))
-	for i, pass := range passes {
-		groups[i] = "[" + strings.Join(pass, ", ") + "]"
-	}
-	return strings.Join(groups, " and ")
 }

@@ -18,87 +18,87 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// ErrMisnested means that regions were not ended in the reverse order of their
-// beginnings, each by the goroutine that began it.
+// ErrMisnested means that regions were not ended in the reverse order of their beginnings, each by
+// the goroutine that began it.
 var ErrMisnested = errors.New("misnested regions")
 
 var errRegionsClosed = fmt.Errorf("the regions are %w", ErrClosed)
 
-// RegionOptions are the settings of NewRegions.
+// RegionOptions are the settings of [EventSet.NewRegions].
 type RegionOptions struct {
-	// AllThreads makes a region count what the whole process does while it is
-	// open, for regions that hand their work to other goroutines. By default it
-	// counts its own goroutine. In sampling mode it always counts the device.
+	// AllThreads makes a region count what the whole process does while it is open, for regions
+	// that hand their work to other goroutines. By default it counts its own goroutine. In sampling
+	// mode it always counts the device.
 	AllThreads bool
-	// Handle, if not nil, receives each call as it ends, on the goroutine that
-	// ends it.
+	// Handle, if not nil, receives each call as it ends, on the goroutine that ends it.
 	Handle func(RegionCall)
 }
 
-// RegionCall is one passage through a region.
+// RegionCall is one execution of a region, from [Regions.Begin] to [Regions.End].
 type RegionCall struct {
 	Name string
-	// ID numbers the calls from 1 as they begin. Parent is the ID of the call
-	// around this one, or 0.
+	// ID numbers the calls from 1 as they begin. Parent is the ID of the call around this one, or
+	// 0.
 	ID, Parent uint64
 	Thread     int
 	Start, End time.Time
-	// Sums includes the calls within. It has no events if Err is not nil.
+	// Sums includes the calls nested within this one. It has no events if Err is not nil.
 	Sums Sums
 	Err  error
 }
 
-// Regions counts events in named, nested stretches of code, like PAPI's
-// high-level API. A goroutine is locked to its OS thread while it has a region
-// open, and each goroutine nests its own. Every method is safe from any
-// goroutine. Memory grows with the number of regions, not of calls.
+// Regions counts events in named, nested stretches of code, like PAPI's high-level API. A goroutine
+// is locked to its OS thread while it has a region open, and each goroutine nests its own. Every
+// method is safe from any goroutine. Memory grows with the number of regions, not of calls.
 type Regions struct {
 	options RegionOptions
 	library *Library
 	plan    *plan
 	// perThread says that each goroutine counts in a set of its own.
 	perThread bool
-	// shared runs from the first Begin to Close. With perThread, it only keeps
-	// the GPUs' counters claimed, and is nil if there are none.
+	// shared runs from the first Begin until Close. Without perThread, all regions read it. With
+	// perThread nothing reads it: it keeps the GPUs' counters claimed while the goroutines' own
+	// sets start and stop, and is nil if there are no GPU events.
 	shared   *EventSet
-	starting worker.Turn // held while shared starts
+	starting worker.Turn // a lock that is held while shared starts
 
-	mu       sync.Mutex // covers everything below, and the frames of every nest
+	mu       sync.Mutex // covers everything below, and the frames of every regionStack
 	closed   bool
 	tree     *regionNode
 	treeSize int
 	calls    uint64
-	threads  map[driver.ThreadID]*nest
+	threads  map[driver.ThreadID]*regionStack
 }
 
-// nest is the open regions of one thread, outermost first.
-type nest struct {
+// regionStack holds the open regions of one thread, outermost first.
+type regionStack struct {
 	thread driver.ThreadID
 	set    *EventSet
 	frames []frame
 }
 
+// frame is one call of a region that is still open.
 type frame struct {
 	node       *regionNode
 	id         uint64
-	outerLabel string
+	outerLabel string // the thread's region label before this call, which End restores
 	start      time.Time
-	before     Sums
-	inner      Sums // of the calls directly within
+	before     Sums // the reading at Begin
+	inner      Sums // the total of the calls nested directly within this one
 	innerTime  time.Duration
 }
 
 // Library returns the library that made the set.
 func (s *EventSet) Library() *Library { return s.library }
 
-// NewRegions returns regions that count the events that the set has now. They
-// keep sums of their own, so the set may be stopped or running, and neither
-// disturbs the other. Counting begins with the first region and lasts until Close.
+// NewRegions returns regions that count the events that the set has now. They keep sums of their
+// own, so the set may be stopped or running, and neither disturbs the other. Counting begins with
+// the first region and lasts until [Regions.Close].
 func (s *EventSet) NewRegions(options RegionOptions) *Regions {
 	s.mu.Lock()
 	p := s.plan
 	s.mu.Unlock()
-	r := &Regions{options: options, library: s.library, plan: p, starting: worker.NewTurn(), threads: map[driver.ThreadID]*nest{}}
+	r := &Regions{options: options, library: s.library, plan: p, starting: worker.NewTurn(), threads: map[driver.ThreadID]*regionStack{}}
 	r.tree = regiontree.New[Region](maxLabel)
 	onGPUs := slices.DeleteFunc(slices.Clone(p.events), func(e *event) bool { return e.DeviceKind != GPU })
 	r.perThread = !options.AllThreads && (s.library.Mode() == Intercept || len(onGPUs) == 0)
@@ -110,11 +110,10 @@ func (s *EventSet) NewRegions(options RegionOptions) *Regions {
 	return r
 }
 
-// Begin opens a region within the one that the goroutine has open, if any. It
-// waits as Read does. After an error no region has been opened.
+// Begin opens a region within the one that the goroutine has open, if any. It waits as
+// [EventSet.Read] does. After an error no region has been opened.
 //
-// A name is any text of up to 1 KiB. Regions nest 1,024 deep, and there may be
-// 65,536 of them.
+// A name is any text of up to 1 KiB. Regions nest 1,024 deep, and there may be 65,536 of them.
 func (r *Regions) Begin(ctx context.Context, name string) error {
 	_, err := r.begin(ctx, name)
 	return err
@@ -128,30 +127,34 @@ func (r *Regions) begin(ctx context.Context, name string) (call uint64, err erro
 			err = fmt.Errorf("beginning region %.80q: %w", name, err)
 		}
 	}()
-	n, err := r.admit(name)
+	n, err := r.stackFor(name)
 	if err != nil {
 		return 0, err
 	}
 	var before Sums
 	if n.set == nil {
-		if n.set, err = r.open(ctx, n.thread); err != nil {
+		n.set, err = r.open(ctx, n.thread)
+		if err != nil {
 			return 0, err
 		}
 	}
-	// A set that has just started is at zero.
-	if len(n.frames) > 0 || !r.perThread {
-		if before, err = n.set.ReadSums(ctx); err != nil {
-			return 0, err
-		}
+	// A thread's own set starts with its outermost region, so it is still at zero.
+	justStarted := r.perThread && len(n.frames) == 0
+	if !justStarted {
+		before, err = n.set.ReadSums(ctx)
 	}
-	if call, err = r.push(n, name, before); err != nil && len(n.frames) == 0 && r.perThread {
+	if err == nil {
+		call, err = r.push(n, name, before)
+	}
+	if err != nil && justStarted {
 		n.set.discard(ctx)
 	}
 	return call, err
 }
 
-// admit returns the caller's nest, or a new one, if it can take the region.
-func (r *Regions) admit(name string) (*nest, error) {
+// stackFor checks that the caller may begin a region of this name, and returns its stack of open
+// regions, which may be new.
+func (r *Regions) stackFor(name string) (*regionStack, error) {
 	id := thread.ID()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -164,7 +167,7 @@ func (r *Regions) admit(name string) (*nest, error) {
 	case name == "" || len(name) > limits.NameBytes:
 		return nil, invalid(fmt.Sprintf("the name has %d bytes", len(name)), fmt.Sprintf("use 1 to %d", limits.NameBytes))
 	case n == nil:
-		return &nest{thread: id}, nil
+		return &regionStack{thread: id}, nil
 	case len(n.frames) == limits.RegionDepth:
 		return nil, invalid(fmt.Sprintf("regions nest %d deep at most", limits.RegionDepth), "look for a Begin without its End")
 	default:
@@ -191,7 +194,7 @@ func (r *Regions) open(ctx context.Context, id driver.ThreadID) (*EventSet, erro
 	return own, own.start(ctx, id)
 }
 
-func (r *Regions) push(n *nest, name string, before Sums) (uint64, error) {
+func (r *Regions) push(n *regionStack, name string, before Sums) (uint64, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
@@ -212,16 +215,16 @@ func (r *Regions) push(n *nest, name string, before Sums) (uint64, error) {
 	return r.calls, nil
 }
 
-func (n *nest) top() *frame { return &n.frames[len(n.frames)-1] }
+func (n *regionStack) top() *frame { return &n.frames[len(n.frames)-1] }
 
-// End closes the goroutine's innermost region, which must have the given name.
-// It waits as Read does, so in intercept mode the region's time includes its
-// kernels'. In sampling mode, synchronize first.
+// End closes the goroutine's innermost region, which must have the given name. It waits as
+// [EventSet.Read] does, so in intercept mode the region's time includes its kernels'. In sampling
+// mode, wait for the kernels before calling it.
 //
-// After ErrMisnested nothing has changed. After any other error the region is
-// closed all the same, and the call counts as failed.
+// After [ErrMisnested] nothing has changed. After any other error the region is closed all the
+// same, and the call counts as failed.
 func (r *Regions) End(ctx context.Context, name string) error {
-	n := r.ownNest()
+	n := r.ownStack()
 	if n == nil {
 		return &driver.Error{
 			Kind: ErrMisnested, Detail: fmt.Sprintf("cannot end %.80q, since this goroutine has no region open", name),
@@ -237,17 +240,18 @@ func (r *Regions) End(ctx context.Context, name string) error {
 	return r.end(ctx, n)
 }
 
-// ownNest returns the caller's open regions, or nil. Only the caller changes
-// them, so it may read them without the mutex.
-func (r *Regions) ownNest() *nest {
-	runtime.LockOSThread() // or the thread might be another goroutine's by the lookup
+// ownStack returns the caller's open regions, or nil. Only the calling goroutine changes them, so
+// it may go on reading them without the mutex.
+func (r *Regions) ownStack() *regionStack {
+	// An unlocked goroutine could move after reading its thread ID, and find another's regions.
+	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.threads[thread.ID()]
 }
 
-func (r *Regions) end(ctx context.Context, n *nest) error {
+func (r *Regions) end(ctx context.Context, n *regionStack) error {
 	defer runtime.UnlockOSThread()
 	read := n.set.ReadSums
 	if len(n.frames) == 1 && r.perThread {
@@ -262,8 +266,8 @@ func (r *Regions) end(ctx context.Context, n *nest) error {
 	return call.Err
 }
 
-// pop books the innermost call. It returns false if it came after Close.
-func (r *Regions) pop(n *nest, after Sums, err error) (RegionCall, bool) {
+// pop removes the innermost call and adds it to the totals. It returns false after Close.
+func (r *Regions) pop(n *regionStack, after Sums, err error) (RegionCall, bool) {
 	f := *n.top()
 	call := RegionCall{Name: f.node.Name, ID: f.id, Thread: int(n.thread), Start: f.start, End: time.Now()}
 	thread.SetRegion(n.thread, f.outerLabel)
@@ -271,7 +275,8 @@ func (r *Regions) pop(n *nest, after Sums, err error) (RegionCall, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var outer *frame
-	if n.frames = n.frames[:len(n.frames)-1]; len(n.frames) > 0 {
+	n.frames = n.frames[:len(n.frames)-1]
+	if len(n.frames) > 0 {
 		outer = n.top()
 		call.Parent = outer.id
 	} else {
@@ -281,7 +286,7 @@ func (r *Regions) pop(n *nest, after Sums, err error) (RegionCall, bool) {
 		err = errRegionsClosed
 	}
 	if err == nil {
-		call.Sums, err = f.book(after, call.End.Sub(call.Start), outer)
+		call.Sums, err = f.addToTotalsLocked(after, call.End.Sub(call.Start), outer)
 	}
 	if err != nil {
 		f.node.Value.Failed++
@@ -290,8 +295,9 @@ func (r *Regions) pop(n *nest, after Sums, err error) (RegionCall, bool) {
 	return call, !r.closed
 }
 
-// book adds a call to its region and to the call around it, or to neither.
-func (f *frame) book(after Sums, elapsed time.Duration, outer *frame) (Sums, error) {
+// addToTotalsLocked adds a call to the totals of its region and of the call around it. After an
+// error it has changed neither.
+func (f *frame) addToTotalsLocked(after Sums, elapsed time.Duration, outer *frame) (Sums, error) {
 	var failed error
 	keep := func(s Sums, err error) Sums {
 		if failed == nil {
@@ -318,9 +324,9 @@ func (f *frame) book(after Sums, elapsed time.Duration, outer *frame) (Sums, err
 	return own, nil
 }
 
-// Do runs f as a region, and returns its error with those of the region. It
-// runs f even if the region cannot begin, and ends the region even if f panics.
-// Regions that f leaves open are ended too, with ErrMisnested.
+// Do runs f as a region, and returns its error with those of the region. It runs f even if the
+// region cannot begin, and ends the region even if f panics. Regions that f leaves open are ended
+// too, with [ErrMisnested].
 func (r *Regions) Do(ctx context.Context, name string, f func() error) (err error) {
 	call, err := r.begin(ctx, name)
 	if err != nil {
@@ -333,7 +339,7 @@ func (r *Regions) Do(ctx context.Context, name string, f func() error) (err erro
 // unwind ends a call and whatever began after it.
 func (r *Regions) unwind(ctx context.Context, call uint64, name string) error {
 	var errs []error
-	for n := r.ownNest(); n != nil && n.top().id >= call; n = r.ownNest() {
+	for n := r.ownStack(); n != nil && n.top().id >= call; n = r.ownStack() {
 		if n.top().id == call {
 			return multi.Join(append(errs, r.end(ctx, n))...)
 		}
@@ -342,9 +348,9 @@ func (r *Regions) unwind(ctx context.Context, call uint64, name string) error {
 	return multi.Join(append(errs, fmt.Errorf("%w: %.80q was ended within its own Do", ErrMisnested, name))...)
 }
 
-// Close stops counting, waiting five seconds at most. Regions that are still
-// open make it return ErrMisnested and are left out of the totals. Their
-// goroutines stay locked until they call End.
+// Close stops counting, waiting five seconds at most. Regions that are still open make it return
+// [ErrMisnested] and are left out of the totals. Their goroutines stay locked until they call
+// [Regions.End].
 func (r *Regions) Close() error {
 	r.mu.Lock()
 	var errs []error

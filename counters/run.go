@@ -9,7 +9,7 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// run is a set from one Start to its Stop: an account on each of its devices.
+// run is the state of a set from one Start to its Stop. It has an account on each device.
 type run struct {
 	set      *EventSet
 	plan     *plan
@@ -21,14 +21,14 @@ type run struct {
 	result *reading
 }
 
-// reading is sums, and the error that says if they are incomplete.
+// reading holds the sums of a run, and the error if they are incomplete.
 type reading struct {
 	sums []uint64
 	err  error
 }
 
-// open starts every device or none. Directly read devices go last, so that CPU
-// events do not count the time it takes to start a GPU.
+// open starts every device or none. Devices that are read directly, such as the CPU, start last, so
+// that their events do not count the work of starting a GPU.
 func (r *run) open(ctx context.Context) error {
 	parts := r.plan.parts
 	r.accounts = make([]account.Account, len(parts))
@@ -46,10 +46,10 @@ func (r *run) open(ctx context.Context) error {
 	return nil
 }
 
-// barrier takes a cut on every device, and only then waits, so that waiting for
-// one device cannot let later launches on another prolong it.
+// barrier waits for the work launched so far on every device. It takes all the cuts before it
+// waits, so that launches made on one device during the wait for another cannot prolong it.
 func (r *run) barrier(ctx context.Context, why account.Purpose) error {
-	var few [8]account.Cut
+	var few [8]account.Cut // keeps the cuts on the stack, so that a read need not allocate
 	cuts := few[:0]
 	for _, a := range r.accounts {
 		cuts = append(cuts, a.Cut(why))
@@ -63,7 +63,7 @@ func (r *run) barrier(ctx context.Context, why account.Purpose) error {
 			errs = append(errs, err)
 		}
 	}
-	// Stop drains the sound devices even when another has failed.
+	// Stop still waits for the healthy devices after another has failed, to return their values.
 	if slow != nil && (errs == nil || why == account.Stop) {
 		errs = append(errs, awaitAll(ctx, slow, why != account.Stop))
 	}
@@ -80,6 +80,7 @@ type awaited struct {
 
 var errOtherDevice = errors.New("another device failed")
 
+// awaitAll waits for all the cuts at once. With failFast, the first failure ends the other waits.
 func awaitAll(ctx context.Context, all []awaited, failFast bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -95,7 +96,7 @@ func awaitAll(ctx context.Context, all []awaited, failFast bool) error {
 	})
 }
 
-// gather copies the sums of every device, and returns their sticky errors.
+// gather copies the sums of every device, and returns the errors that make them incomplete.
 func (r *run) gather(sums []uint64) error {
 	var failed error
 	for i, a := range r.accounts {
@@ -106,7 +107,8 @@ func (r *run) gather(sums []uint64) error {
 	return failed
 }
 
-// close gives up the accounts. If warm, the counters may stay claimed a while.
+// close closes the accounts. If warm is true, the counters may stay claimed, as [WithKeepWarm]
+// sets.
 func (r *run) close(ctx context.Context, warm bool) error {
 	return multi.Each(len(r.accounts), func(i int) error {
 		if r.accounts[i] == nil {

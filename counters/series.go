@@ -56,7 +56,7 @@ func (s *EventSet) Series(ctx context.Context, interval time.Duration) iter.Seq2
 
 func (s *EventSet) startTwin(ctx context.Context, interval time.Duration) (*EventSet, error) {
 	s.mu.Lock()
-	err, twin := s.usable(), s.library.newSet(s.plan)
+	err, twin := s.usableLocked(), s.library.newSet(s.plan)
 	var id driver.ThreadID
 	if s.run != nil {
 		id = s.run.thread
@@ -77,5 +77,5 @@ func (s *EventSet) startTwin(ctx context.Context, interval time.Duration) (*Even
 func (s *EventSet) discard(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	cancel()
-	_ = s.halt(ctx) // the series has told its failure, and a failed release goes to the handler
+	_ = s.stopIfRunning(ctx) // the series has told its failure, and a failed release goes to the handler
 }

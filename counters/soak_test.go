@@ -59,7 +59,8 @@ func TestUnreadDispatchesTakeNoMemory(t *testing.T) {
 			if err := r.gpu.Launch(oneWave); err != nil {
 				t.Fatal(err)
 			}
-			if launched++; step%1000 == 999 {
+			launched++
+			if step%1000 == 999 {
 				r.run() // or emu's own queue would be measured
 			}
 		}

@@ -31,7 +31,8 @@ func testCatalogue(c *check) {
 			require.NoError(c.t, err)
 			assert.Equal(c.t, event, again, "a canonical name resolves to itself")
 		}
-		if listed++; listed == 50 {
+		listed++
+		if listed == 50 {
 			break
 		}
 	}
@@ -68,7 +69,7 @@ func testStates(c *check) {
 	c.expect(set, 0)
 }
 
-// PAPI's ROCm component shows each kernel one read late.
+// testReadsDoNotLag guards against a fault of PAPI on AMD, which shows each kernel one read late.
 func testReadsDoNotLag(c *check) {
 	set, stream := c.start(), c.stream()
 	c.expect(set, 0)
@@ -81,7 +82,7 @@ func testReadsDoNotLag(c *check) {
 	c.exactly(rounds)(set.Stop(c.ctx))
 }
 
-// A record that stays in a buffer must not be counted again.
+// testIdleReadsRepeat checks that counts left in a vendor's buffer are not added a second time.
 func testIdleReadsRepeat(c *check) {
 	set, stream := c.start(), c.stream()
 	c.launch(stream, 1)
@@ -123,7 +124,7 @@ func testSeveralSets(c *check) {
 	c.expect(second, 2)
 	require.NoError(c.t, second.Reset(c.ctx))
 
-	// A set with other events joins or is refused, and disturbs nothing.
+	// A set with other events either starts or is refused. Either way, the running sets stay exact.
 	c.launch(stream, 1)
 	other, err := c.library.NewEventSet("gpu:::bytes_read", "gpu:::waves")
 	if err == nil {
@@ -196,7 +197,8 @@ func testSeries(c *check) {
 		require.NoError(c.t, err)
 		total, err = total.Add(point.Sums)
 		require.NoError(c.t, err)
-		if points++; points <= launches {
+		points++
+		if points <= launches {
 			c.launch(stream, 1)
 		}
 		if points == launches {
@@ -214,7 +216,7 @@ func testReopen(c *check) {
 	require.NoError(c.t, c.library.Close())
 	_, err := running.Read(c.ctx)
 	require.ErrorIs(c.t, err, counters.ErrClosed)
-	c.launch(stream, 1) // the program goes on
+	c.launch(stream, 1) // the program can still launch after the library has closed
 
 	library, err := c.open(c.ctx)
 	require.NoError(c.t, err)

@@ -13,7 +13,7 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// One thread captures and replays while another reads without pause. Every
+// testCaptures captures and replays graphs on one thread while another reads without pause. Every
 // capture overlaps a whole read, and many begin in the middle of one.
 func testCaptures(c *check) {
 	set, stream, beside := c.start(), c.stream(), c.stream()
@@ -23,16 +23,10 @@ func testCaptures(c *check) {
 
 	var l load
 	var reads, refused atomic.Int64
-	ended := make(chan struct{}) // gets a token after a read, if the capture waits
+	ended := make(chan struct{}) // tells a waiting capture that a read has ended
 	reader := func() error {
 		for ctx.Err() == nil {
-			err := c.bounded(&l, func() (uint64, error) {
-				values, err := set.Read(c.ctx)
-				if err != nil {
-					return 0, err
-				}
-				return values[0].Uint64(), nil
-			})
+			_, err := c.readWithinBounds(&l, set.Read, 0)
 			if c.RefusesInCapture && errors.Is(err, counters.ErrCaptureActive) {
 				refused.Add(1)
 			} else if err != nil {
@@ -57,7 +51,7 @@ func testCaptures(c *check) {
 	cycle := func(i int) error {
 		graph, err := stream.Capture(func() error {
 			err := stream.Launch()
-			if err == nil && i%4 == 3 { // a real kernel, on another stream
+			if err == nil && i%4 == 3 { // a kernel that runs during the capture, on another stream
 				err = run(beside.Launch, beside)
 			}
 			for range 2 { // the first read may have begun before the capture

@@ -1,6 +1,6 @@
-// Package counterstest is the conformance suite that every driver passes. It
-// drives package counters over the driver with a kernel whose number of waves
-// is known, and checks the promise of a Read.
+// Package counterstest is the conformance suite that every driver passes. It drives package
+// counters over the driver with a kernel whose number of waves is known, and checks that a read
+// includes every kernel that finished before it.
 //
 // In sampling mode nothing else may use the device meanwhile.
 package counterstest
@@ -17,21 +17,22 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 )
 
-// Target is a driver in one mode, and the means to run work on its device 0.
+// Target is a driver in one mode, and a way to run work on its device 0.
 type Target struct {
 	Driver driver.Driver
 	Mode   counters.Mode
 	// Load prepares the workload. It is called once the library is open.
 	Load func() (Workload, error)
-	// RefusesInCapture allows a Read during a graph capture to return
-	// ErrCaptureActive when kernels have run since the capture began.
+	// RefusesInCapture allows a read during a graph capture to return [counters.ErrCaptureActive]
+	// if kernels have run since the capture began.
 	RefusesInCapture bool
 }
 
-// Workload is one kernel, loaded and warmed up. It works from any goroutine.
+// Workload is one kernel that is loaded and has run once, so that the vendor's first-use work is
+// not counted. It works from any goroutine.
 type Workload interface {
 	WavesPerLaunch() uint64
-	// Tally returns how many launches have run, as they counted on the device.
+	// Tally returns how many launches have run, from a count that the kernel itself keeps.
 	Tally() (uint64, error)
 	NewStream() (Stream, error)
 	Close() error
@@ -40,12 +41,12 @@ type Workload interface {
 // Stream is a queue of launches, for one goroutine at a time.
 type Stream interface {
 	Launch() error
-	// LaunchFault launches a kernel that faults. Only RunFault calls it.
+	// LaunchFault launches a kernel that faults. Only [RunFault] calls it.
 	LaunchFault() error
 	// Synchronize waits for this stream, and disturbs no capture on another.
 	Synchronize() error
-	// Capture records what body launches on this stream, in the strictest
-	// capture mode. It fails if the capture was invalidated.
+	// Capture records what body launches on this stream, in the strictest capture mode. It fails if
+	// the capture was invalidated.
 	Capture(body func() error) (Graph, error)
 	Close() error
 }
@@ -56,8 +57,8 @@ type Graph interface {
 	Close() error
 }
 
-// patience bounds each test, so that a hang fails with what was pending.
-const patience = 3 * time.Minute
+// testTimeout bounds each test, so that a hang fails with what was pending.
+const testTimeout = 3 * time.Minute
 
 // Run runs the suite as subtests. The -short flag makes its loops shorter.
 func Run(t *testing.T, target Target) {
@@ -89,8 +90,8 @@ func Run(t *testing.T, target Target) {
 	run("Reopen", testReopen) // last, because it closes the library
 }
 
-// RunFault checks what follows a faulting kernel. That spoils a real device for
-// the rest of the process, so it needs a process of its own.
+// RunFault checks what happens after a kernel faults. That leaves a real device unusable for the
+// rest of the process, so the test needs a process of its own.
 func RunFault(t *testing.T, target Target) {
 	t.Helper()
 	c := open(t, target).check(t)
@@ -105,7 +106,7 @@ func RunFault(t *testing.T, target Target) {
 	}
 	_, fault := set.Read(c.ctx)
 	if fault == nil && target.Mode == counters.Sampling {
-		// A device-wide sampler may outlive the process's context.
+		// The fault destroys only this process's GPU context, so a device-wide sampler may go on.
 		t.Log("sampling goes on after the fault")
 		values, err := set.Stop(c.ctx)
 		require.NoError(t, err)
@@ -134,7 +135,7 @@ type suite struct {
 	library  *counters.Library
 	workload Workload
 	waves    uint64
-	faulted  bool // cleaning up may then fail
+	faulted  bool // whether a kernel has faulted, after which cleaning up may fail
 }
 
 func (target Target) open(ctx context.Context) (*counters.Library, error) {
@@ -147,24 +148,24 @@ func open(t *testing.T, target Target) *suite {
 	var err error
 	s.library, err = target.open(t.Context())
 	require.NoError(t, err)
-	t.Cleanup(func() { s.tidy(t, s.library.Close()) })
+	t.Cleanup(func() { s.checkCleanup(t, s.library.Close()) })
 	s.workload, err = target.Load()
 	require.NoError(t, err)
-	t.Cleanup(func() { s.tidy(t, s.workload.Close()) })
+	t.Cleanup(func() { s.checkCleanup(t, s.workload.Close()) })
 	s.waves = s.workload.WavesPerLaunch()
 	require.NotZero(t, s.waves)
 	return s
 }
 
-func (s *suite) tidy(t *testing.T, err error) {
+func (s *suite) checkCleanup(t *testing.T, err error) {
 	t.Helper()
 	if !s.faulted {
 		assert.NoError(t, err)
 	}
 }
 
-// check is one subtest's view of the suite. Its helpers end the test on
-// failure, so only the test's own goroutine may use them.
+// check is one subtest's view of the suite. Its helpers end the test on failure, so only the test's
+// own goroutine may use them.
 type check struct {
 	*suite
 	t   *testing.T
@@ -172,7 +173,7 @@ type check struct {
 }
 
 func (s *suite) check(t *testing.T) *check {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	t.Cleanup(cancel)
 	return &check{s, t, ctx}
 }
@@ -189,7 +190,7 @@ func (c *check) newSet() *counters.EventSet {
 	c.t.Helper()
 	set, err := c.library.NewEventSet("gpu:::waves")
 	require.NoError(c.t, err)
-	c.t.Cleanup(func() { c.tidy(c.t, set.Close()) })
+	c.t.Cleanup(func() { c.checkCleanup(c.t, set.Close()) })
 	return set
 }
 
@@ -204,7 +205,7 @@ func (c *check) stream() Stream {
 	c.t.Helper()
 	stream, err := c.workload.NewStream()
 	require.NoError(c.t, err)
-	c.t.Cleanup(func() { c.tidy(c.t, stream.Close()) })
+	c.t.Cleanup(func() { c.checkCleanup(c.t, stream.Close()) })
 	return stream
 }
 
@@ -223,7 +224,7 @@ func (c *check) launch(stream Stream, n int) {
 	require.NoError(c.t, launchAndWait(stream, n))
 }
 
-// exactly returns a check that a result is the waves of so many launches.
+// exactly returns a function that asserts that a read succeeded and counted that many launches.
 func (c *check) exactly(launches int) func([]counters.Value, error) {
 	return func(values []counters.Value, err error) {
 		c.t.Helper()

@@ -1,6 +1,7 @@
 package counterstest
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"sync/atomic"
@@ -25,7 +26,8 @@ func onNewThread(f func()) {
 	<-done
 }
 
-// A vendor's current context belongs to a thread, and goroutines move.
+// testAnyThread makes each call on a different OS thread. The vendors keep state for each thread,
+// and a driver must not depend on it, because goroutines move between threads.
 func testAnyThread(c *check) {
 	set, stream := c.newSet(), c.stream()
 	var values []counters.Value
@@ -41,14 +43,14 @@ func testAnyThread(c *check) {
 	c.exactly(2)(values, err)
 }
 
-// load is several threads that launch until told to stop.
+// load counts the kernels that several threads have launched, and those known to have finished.
 type load struct {
 	launched, finished atomic.Uint64
 }
 
-// under calls observe without pause while the threads launch, and returns how
-// many kernels ran by the tally that they keep on the device.
-func (c *check) under(observe func(*load) error) int {
+// underLoad calls observe without pause while several threads launch, and returns how many kernels
+// ran according to [Workload.Tally].
+func (c *check) underLoad(observe func(*load) error) int {
 	c.t.Helper()
 	var streams [launchers]Stream
 	for i := range streams {
@@ -65,7 +67,8 @@ func (c *check) under(observe func(*load) error) int {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		if i == launchers {
-			// Reads that find nothing new prove little, so only the others count.
+			// A read with no launch before it proves little, so only reads after a launch are
+			// counted.
 			for fresh, seen := 0, uint64(0); !stop.Load() && fresh < times(200); reads++ {
 				if launched := l.launched.Load(); launched > seen {
 					fresh, seen = fresh+1, launched
@@ -94,33 +97,33 @@ func (c *check) under(observe func(*load) error) int {
 	return int(after - before)
 }
 
-// bounded reads, and checks the result against the work that had finished
-// before and the work that was launched by its end.
-func (c *check) bounded(l *load, read func() (uint64, error)) error {
+// readWithinBounds reads the waves and adds them to base. It checks that this total includes every
+// kernel that had finished before the read, and no more than had been launched by its end.
+func (c *check) readWithinBounds(l *load, read func(context.Context) ([]counters.Value, error), base uint64) (uint64, error) {
 	low := l.finished.Load() * c.waves
-	got, err := read()
-	if high := l.launched.Load() * c.waves; err == nil && (got < low || got > high) {
-		return fmt.Errorf("read %d waves, outside %d to %d", got, low, high)
+	values, err := read(c.ctx)
+	if err != nil {
+		return 0, err
 	}
-	return err
+	got := base + values[0].Uint64()
+	if high := l.launched.Load() * c.waves; got < low || got > high {
+		return 0, fmt.Errorf("read %d waves, outside %d to %d", got, low, high)
+	}
+	return got, nil
 }
 
-// PAPI's CUDA component loses the kernels launched while it reads.
+// testConcurrentReads guards against a fault of PAPI on NVIDIA, which loses the kernels that are
+// launched while it reads.
 func testConcurrentReads(c *check) {
 	set := c.start()
 	var last uint64
-	ran := c.under(func(l *load) error {
-		return c.bounded(l, func() (uint64, error) {
-			values, err := set.Read(c.ctx)
-			if err != nil {
-				return 0, err
-			}
-			if values[0].Uint64() < last {
-				return 0, fmt.Errorf("a read fell from %d to %d", last, values[0].Uint64())
-			}
-			last = values[0].Uint64()
-			return last, nil
-		})
+	ran := c.underLoad(func(l *load) error {
+		got, err := c.readWithinBounds(l, set.Read, 0)
+		if err == nil && got < last {
+			return fmt.Errorf("a read fell from %d to %d", last, got)
+		}
+		last = got
+		return err
 	})
 	c.exactly(ran)(set.Stop(c.ctx))
 }
@@ -128,15 +131,9 @@ func testConcurrentReads(c *check) {
 func testConcurrentAccums(c *check) {
 	set := c.start()
 	var total uint64
-	ran := c.under(func(l *load) error {
-		return c.bounded(l, func() (uint64, error) {
-			values, err := set.Accum(c.ctx)
-			if err != nil {
-				return 0, err
-			}
-			total += values[0].Uint64()
-			return total, nil
-		})
+	ran := c.underLoad(func(l *load) (err error) {
+		total, err = c.readWithinBounds(l, set.Accum, total)
+		return err
 	})
 	values, err := set.Stop(c.ctx)
 	require.NoError(c.t, err)

@@ -2,12 +2,13 @@ package driver
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-// The kinds of failure. A driver wraps one of them, usually in an Error.
-// Package counters exports the same values and documents them for users.
+// These are the kinds of failure. A driver wraps one of them, usually in an [Error]. Package
+// counters exports the same values and documents them for users.
 var (
 	ErrNoDevice      = errors.New("no such device")
 	ErrUnknownEvent  = errors.New("unknown event")
@@ -27,10 +28,10 @@ var (
 
 // Error is a failure with its cause and its remedy. Every field is optional.
 type Error struct {
-	// Kind is one of the Err values, for errors.Is.
+	// Kind is one of the Err values, for [errors.Is].
 	Kind error
-	// Call is the vendor function that failed. Code is what it returned, and
-	// Status is the vendor's name for that code.
+	// Call is the vendor function that failed. Code is what it returned, and Status is the vendor's
+	// name for that code.
 	Call   string
 	Code   int
 	Status string
@@ -69,11 +70,5 @@ func (e *Error) Error() string {
 
 // Unwrap returns the kind and the cause.
 func (e *Error) Unwrap() []error {
-	var errs []error
-	for _, err := range []error{e.Kind, e.Cause} {
-		if err != nil {
-			errs = append(errs, err)
-		}
-	}
-	return errs
+	return slices.DeleteFunc([]error{e.Kind, e.Cause}, func(err error) bool { return err == nil })
 }
