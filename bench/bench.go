@@ -1,6 +1,6 @@
-// Package bench reports GPU counters from Go benchmarks, and holds tests to a
-// budget of them. Counts do not depend on how busy the machine is, so they can
-// gate a change where times cannot.
+// Package bench reports GPU counters from Go benchmarks, and fails tests that exceed a budget of
+// them. Counts do not depend on how busy the machine is, so CI can compare them where times would
+// be too noisy.
 //
 //	func BenchmarkAdd(tb *testing.B) {
 //		b := bench.Count(tb, lib)
@@ -13,10 +13,9 @@
 //
 //	BenchmarkAdd-8   1000   1042 ns/op   8388608 bytes_read/op   16384 waves/op
 //
-// Open the library once, in TestMain, and in intercept mode. That counts every
-// kernel that the measured code launched, finished or not. Sampling mode counts
-// only what has finished, so the code must synchronize, and it counts other
-// processes too.
+// Open the library once, in TestMain, and in intercept mode. That counts every kernel that the
+// measured code launched, finished or not. Sampling mode counts only what has finished, so the code
+// must wait for its kernels, and it also counts other processes.
 package bench
 
 import (
@@ -31,49 +30,65 @@ import (
 	"github.com/wavecount/wavecount/counters"
 )
 
-// B is a benchmark whose counters follow its timer. Call Loop, StopTimer,
-// StartTimer and ResetTimer on it: the counters cannot see calls on the
-// testing.B inside.
+// B is a benchmark whose counters follow its timer. Call [B.Loop], [B.StopTimer], [B.StartTimer]
+// and [B.ResetTimer] on it, because the counters cannot see calls on the [testing.B] inside.
 type B struct {
 	*testing.B
 	meter *meter
 }
 
-// Count counts events from now on, and reports them when the benchmark ends: an
-// additive event for each iteration, and a ratio over all of them. It resets the
-// timer. With no events it takes those of gpu:::waves, bytes_read, bytes_written
-// and instructions that the first GPU can count in one pass.
+// Count counts events from now on, and reports them when the benchmark ends: an additive event for
+// each iteration, and a ratio over all of them. It resets the timer. With no events it takes those
+// of gpu:::waves, bytes_read, bytes_written and instructions that the first GPU can count in one
+// pass.
 //
-// Call it within the function that has the loop, so within b.Run if that is used.
-// Any failure to count fails the benchmark.
+// Call it within the function that has the loop, so within b.Run if that is used. Any failure to
+// count fails the benchmark.
 func Count(b *testing.B, lib *counters.Library, events ...string) *B {
 	b.Helper()
 	return &B{B: b, meter: newMeter(b, func() int { return b.N }, os.Stdout, lib, events)}
 }
 
-// Loop is testing.B.Loop, and counts the loop alone. Unlike a direct call of
-// that method, it does not keep the compiler from dropping unused results.
-func (b *B) Loop() bool { return b.meter.loop() }
+// Loop is like [testing.B.Loop], and counts the loop alone. Unlike a direct call of that method, it
+// does not keep the compiler from dropping unused results.
+func (b *B) Loop() bool {
+	m := b.meter
+	if !m.looping {
+		m.looping = true
+		m.reset()
+	}
+	if m.b.Loop() {
+		return true
+	}
+	m.report()
+	return false
+}
 
 // StopTimer pauses the timer and the counters.
-func (b *B) StopTimer() { b.meter.pause() }
+func (b *B) StopTimer() {
+	b.meter.b.StopTimer()
+	b.meter.setPaused(true)
+}
 
 // StartTimer resumes the counters and the timer.
-func (b *B) StartTimer() { b.meter.resume() }
+func (b *B) StartTimer() {
+	b.meter.setPaused(false)
+	b.meter.b.StartTimer()
+}
 
 // ResetTimer zeroes the counts and the timer.
 func (b *B) ResetTimer() { b.meter.reset() }
 
-// Run fails the benchmark. A benchmark that has sub-benchmarks reports nothing
-// itself, so its counts would be lost: call Count within each of them.
+// Run fails the benchmark. A benchmark that has sub-benchmarks reports nothing itself, so its
+// counts would be lost: call [Count] within each of them.
 func (b *B) Run(name string, _ func(*testing.B)) bool {
 	must(b.meter.b, fmt.Errorf("%s would not be counted; call Count within the sub-benchmark, not before Run", name))
 	return false
 }
 
-// Report stops counting and reports. That happens by itself after Loop, or else
-// among the benchmark's cleanups. Call it after a loop over b.N if the library
-// is closed before then, or if more kernels follow.
+// Report stops counting and reports. That happens by itself after [B.Loop], or else in one of the
+// benchmark's cleanups. Call it after a loop over b.N if the library is closed before then, or if
+// more kernels follow.
 func (b *B) Report() { b.meter.report() }
 
 // benchmark is the part of testing.B that a meter uses.
@@ -87,8 +102,8 @@ type benchmark interface {
 	ReportMetric(n float64, unit string)
 }
 
-// meter keeps its set running through a pause and subtracts readings, since a
-// restart costs far more than a read.
+// meter counts for one benchmark. It keeps its set running through a pause and subtracts readings,
+// since restarting a set costs far more than reading it.
 type meter struct {
 	b          benchmark
 	iterations func() int
@@ -96,18 +111,16 @@ type meter struct {
 	units      []string
 
 	looping, paused, reported bool
-	mark, total               counters.Sums // the last reading, and what counts so far
-	since                     time.Time     // of mark
-	counted                   time.Duration // behind total
+	last, total               counters.Sums // the latest reading, and the total of the unpaused time
+	since                     time.Time     // when the latest reading was taken
+	counted                   time.Duration // how much time total covers
 }
 
 func newMeter(b benchmark, iterations func() int, out io.Writer, lib *counters.Library, events []string) *meter {
 	b.Helper()
 	m := &meter{b: b, iterations: iterations}
-	var err error
-	if len(events) == 0 {
-		events, err = defaultEvents(lib)
-		must(b, err)
+	if len(events) == 0 && lib != nil { // start refuses a nil library
+		events = defaultEvents(b, lib)
 	}
 	m.set = start(b, lib, events)
 	m.units = unitsOf(m.set.Events())
@@ -117,14 +130,12 @@ func newMeter(b benchmark, iterations func() int, out io.Writer, lib *counters.L
 	return m
 }
 
-var errNoLibrary = errors.New("the library is nil; open one with counters.Open, in TestMain")
-
-// start returns a running set. Waits here need no deadline, as the library's
-// watchdog bounds them, and a test's own context ends before its cleanups.
+// start returns a running set. This package passes context.Background everywhere: the library's
+// watchdog already bounds each wait, and a test's own context ends before its cleanups run.
 func start(tb testing.TB, lib *counters.Library, events []string) *counters.EventSet {
 	tb.Helper()
 	if lib == nil {
-		must(tb, errNoLibrary)
+		must(tb, errors.New("the library is nil; open one with counters.Open, in TestMain"))
 	}
 	set, err := lib.NewEventSet(events...)
 	must(tb, err)
@@ -139,55 +150,34 @@ func must(tb testing.TB, err error) {
 	}
 }
 
-func (m *meter) loop() bool {
-	if !m.looping {
-		m.looping = true
-		m.reset()
-	}
-	if m.b.Loop() {
-		return true
-	}
-	m.report()
-	return false
-}
-
-// take reads the counters, and keeps what is new in them unless paused.
-func (m *meter) take() error {
+// update reads the counters and, unless the meter is paused, adds what they gained to the total.
+func (m *meter) update() error {
 	elapsed := time.Since(m.since)
 	now, err := m.set.ReadSums(context.Background())
 	if err == nil && !m.paused {
 		var gained counters.Sums
-		if gained, err = now.Sub(m.mark); err == nil {
+		gained, err = now.Sub(m.last)
+		if err == nil {
 			m.total, err = m.total.Add(gained)
 		}
 		m.counted += elapsed
 	}
-	m.mark, m.since = now, time.Now()
+	m.last, m.since = now, time.Now()
 	return err
 }
 
 func (m *meter) setPaused(paused bool) {
 	if m.paused != paused && !m.reported {
-		must(m.b, m.take())
+		must(m.b, m.update())
 		m.paused = paused
 	}
-}
-
-func (m *meter) pause() {
-	m.b.StopTimer()
-	m.setPaused(true)
-}
-
-func (m *meter) resume() {
-	m.setPaused(false)
-	m.b.StartTimer()
 }
 
 func (m *meter) reset() {
 	if m.reported {
 		must(m.b, errors.New("the timer was reset after the counters were reported, which would drop them"))
 	}
-	must(m.b, m.take())
+	must(m.b, m.update())
 	m.total, m.counted = counters.Sums{}, 0
 	m.b.ResetTimer()
 }
@@ -208,7 +198,7 @@ func (m *meter) report() {
 	}
 	var err error
 	if !m.paused {
-		err = m.take()
+		err = m.update()
 	}
 	switch {
 	case errors.Is(err, counters.ErrClosed):
@@ -240,8 +230,8 @@ func (m *meter) publish() {
 	}
 }
 
-// untimed notices a timer that was stopped or reset behind the counters' back.
-// Only clocks can show that, so it gives a note and never a failure.
+// untimed returns a note if the counters ran much longer than the timer, which suggests that the
+// timer was stopped or reset on the inner testing.B. Clocks are noisy, so it is never a failure.
 func untimed(counted, timed time.Duration) string {
 	if counted < timed+timed/4+50*time.Millisecond {
 		return ""

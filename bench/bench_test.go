@@ -29,7 +29,8 @@ type script struct {
 }
 
 func (s *script) Loop() bool {
-	if s.begun++; s.begun > 3 {
+	s.begun++
+	if s.begun > 3 {
 		s.n, s.stopped = 3, true
 		return false
 	}

@@ -8,17 +8,16 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"testing"
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/eventname"
 )
 
-// defaultEvents returns the portable counts that fit one pass beside waves.
-func defaultEvents(lib *counters.Library) ([]string, error) {
-	if lib == nil {
-		return nil, errNoLibrary
-	}
+// defaultEvents returns waves, and the other portable counts that fit in one pass with it.
+func defaultEvents(tb testing.TB, lib *counters.Library) []string {
+	tb.Helper()
 	events := []string{driver.Waves}
 	for _, name := range []string{driver.BytesRead, driver.BytesWritten, driver.Instructions} {
 		_, err := lib.NewEventSet(append(slices.Clip(events), name)...)
@@ -26,14 +25,14 @@ func defaultEvents(lib *counters.Library) ([]string, error) {
 		case err == nil:
 			events = append(events, name)
 		case !errors.Is(err, counters.ErrConflict) && !errors.Is(err, counters.ErrUnsupported) && !errors.Is(err, counters.ErrUnknownEvent):
-			return nil, err
+			must(tb, err)
 		}
 	}
-	return events, nil
+	return events
 }
 
-// unitsOf names each event's column, as in "waves/op" or "busy-%". The component
-// is left out unless two events differ in nothing else, and so is device 0.
+// unitsOf names each event's column, as in "waves/op" or "busy-%". Device 0 is left out, and so is
+// the component, unless two events differ in nothing else.
 func unitsOf(events []counters.Event) []string {
 	units, uses := make([]string, len(events)), map[string]int{}
 	for i, e := range events {
@@ -58,16 +57,16 @@ func unitsOf(events []counters.Event) []string {
 	return units
 }
 
-// announced is what this process has told the readers of its output.
+// announced remembers the lines that announce has printed, so that each is printed once.
 var announced struct {
 	sync.Mutex // covers the rest
 	target     string
 	lines      map[string]bool
 }
 
-// announce prints what the benchmark format calls configuration and unit
-// metadata, where it is new. That falls in a benchmark's first run, which is
-// the only one that go test begins before it has printed half a line.
+// announce prints the configuration lines and "Unit" lines of Go's benchmark format that have not
+// been printed yet. They therefore come out during a benchmark's first run. That matters, because
+// before each later run go test prints the start of the result line, which they would break.
 func announce(w io.Writer, lib *counters.Library, events []counters.Event, units []string) error {
 	target := describeTarget(lib, events)
 	announced.Lock()
@@ -96,10 +95,10 @@ func announce(w io.Writer, lib *counters.Library, events []counters.Event, units
 	return err
 }
 
-// describeTarget says where the counts come from, so that a comparison can
-// refuse those of different machines.
+// describeTarget says where the counts come from, so that a comparison can refuse those of
+// different machines.
 func describeTarget(lib *counters.Library, events []counters.Event) string {
-	devices, _ := lib.Devices(context.Background()) // those of a running set have been listed
+	devices, _ := lib.Devices(context.Background()) // the running set's devices are already listed, so no error affects them
 	var backends, names, others []string
 	for _, d := range devices {
 		used := slices.ContainsFunc(events, func(e counters.Event) bool { return e.Backend == d.Backend && e.Device == d.Index })

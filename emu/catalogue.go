@@ -77,7 +77,7 @@ var portable = map[string]string{
 	driver.BytesRead: "TCC_READ_BYTES", driver.BytesWritten: "TCC_WRITE_BYTES",
 }
 
-func (counting) Events() iter.Seq2[driver.EventInfo, error] {
+func (driverDevice) Events() iter.Seq2[driver.EventInfo, error] {
 	return func(yield func(driver.EventInfo, error) bool) {
 		for _, def := range catalogue {
 			if !yield(driver.EventInfo{Name: def.Name, Unit: def.Unit, Description: def.Description, Expression: def.expression}, nil) {
@@ -87,7 +87,7 @@ func (counting) Events() iter.Seq2[driver.EventInfo, error] {
 	}
 }
 
-func (counting) Resolve(name driver.Name) (driver.Metric, error) {
+func (driverDevice) Resolve(name driver.Name) (driver.Metric, error) {
 	base := name.Base
 	if name.Portable {
 		if base = portable[base]; base == "" {
@@ -109,7 +109,7 @@ func (counting) Resolve(name driver.Name) (driver.Metric, error) {
 	return metric, nil
 }
 
-func (counting) Check(counters []driver.Counter) error {
+func (driverDevice) Check(counters []driver.Counter) error {
 	_, err := assign(counters)
 	return err
 }

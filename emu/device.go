@@ -1,13 +1,13 @@
 // Package emu is a software GPU, for machines without one and for tests.
 //
-// It really runs a kernel's Go body, one 64-lane wave at a time, on
-// asynchronous streams, and counts what ran. Like AMD's stack it signals a
-// kernel's completion first and delivers its record afterwards, from another
-// goroutine, and it runs kernels one at a time while intercept mode counts
-// them. [Device.SetFate] lets a test hold, reorder, double, drop or fail records.
+// It really runs the Go body of a [Kernel], one [Wave] at a time, on asynchronous streams, and
+// counts what ran. It behaves like AMD's software in two ways. It signals that a kernel has
+// completed first, and delivers the kernel's counts, its [Record], afterwards from another
+// goroutine. It also runs kernels one at a time while intercept mode counts them. [Device.SetFate]
+// lets a test hold, reorder, double, drop or fail records.
 //
-// Its cycles are a model, not time: see [Wave]. The same work always gives the
-// same counts. A device has no goroutine while it is idle, so it needs no Close.
+// Its cycles come from a model and not from a clock, as [Wave] describes, so the same work always
+// gives the same counts. A device has no goroutine while it is idle, so it needs no Close.
 package emu
 
 import (
@@ -20,14 +20,14 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 )
 
-// Option is a setting for New.
+// Option is a setting for [New].
 type Option func(*machine)
 
 // WithDevices makes a machine of n devices instead of one.
 func WithDevices(n int) Option { return func(m *machine) { m.size = n } }
 
-// WithCounterBits makes the totals that sampling mode reads wrap at a width
-// from 16 to 64 bits, as narrow hardware counters do.
+// WithCounterBits makes the totals that sampling mode reads wrap at a width from 16 to 64 bits, as
+// narrow hardware counters do.
 func WithCounterBits(bits uint) Option { return func(m *machine) { m.bits = bits } }
 
 const maxDevices = 1024
@@ -40,7 +40,7 @@ type machine struct {
 }
 
 // Device is one software GPU. It is also the driver of its whole machine, for
-// counters.WithDriver. Every method is safe from any goroutine.
+// [github.com/wavecount/wavecount/counters.WithDriver]. Every method is safe from any goroutine.
 type Device struct {
 	machine *machine
 	index   int
@@ -52,18 +52,19 @@ type Device struct {
 	streams uint64               // how many were made
 	busy    map[*Stream]struct{} // streams with queued work
 	capture map[*Stream]struct{} // streams that are capturing
-	totals  counts               // everything that ever ran
+	totals  counts               // the counts of everything that has run
 
-	// Counted kernels run in the order of these numbers, one at a time.
+	// While intercept mode counts, kernels run one at a time. Each takes the number issued when it
+	// is launched, and may run when retired has reached that number.
 	issued, retired uint64
 
-	owner        *conn // holds the counters, or is nil
+	owner        *conn // the connection that has claimed the counters, or nil
 	interception *interception
 	records      records
 }
 
-// New returns the first device of a new machine. If an option is out of range,
-// opening the driver and launching both return the error.
+// New returns the first device of a new machine. If an option is out of range, opening the driver
+// and launching both return the error.
 func New(options ...Option) *Device {
 	m := &machine{size: 1, bits: 64}
 	for _, option := range options {
@@ -90,51 +91,45 @@ func (d *Device) Devices() []*Device { return slices.Clone(d.machine.devices) }
 // Launch queues a kernel on the device's default stream.
 func (d *Device) Launch(k Kernel) error { return d.main.Launch(k) }
 
-// ErrCaptureInvalidated is what a call that is forbidden during a capture
-// returns, and what that capture then ends with.
+// ErrCaptureInvalidated is returned by a call that is forbidden during a capture, and afterwards by
+// [Stream.EndCapture].
 var ErrCaptureInvalidated = errors.New("emu: the graph capture was invalidated")
 
-// Synchronize waits for the work queued so far on all the device's streams. As
-// on a real GPU, it invalidates every capture that is open on the device, and
-// it does not wait for counter records.
+// Synchronize waits for the work queued so far on all the device's streams. As on a real GPU, it
+// invalidates every capture that is open on the device, and it does not wait for counter records.
 func (d *Device) Synchronize(ctx context.Context) error {
 	d.mu.Lock()
-	if err := d.invalidate("Device.Synchronize"); err != nil {
+	if err := d.invalidateCapturesLocked("Device.Synchronize"); err != nil {
 		d.mu.Unlock()
 		return err
 	}
-	var marks []*Event
+	var ends []*Event
 	for s := range d.busy {
-		marks = append(marks, s.mark())
+		ends = append(ends, s.newEventLocked())
 	}
-	fault := d.main.failure()
+	fault := d.main.failureLocked()
 	d.mu.Unlock()
 
-	for _, mark := range marks {
-		if err := mark.wait(ctx); fault == nil {
+	for _, end := range ends {
+		if err := end.wait(ctx); fault == nil {
 			fault = err
 		}
 	}
 	return fault
 }
 
-// invalidate spoils the open captures, if there are any. It needs the mutex.
-func (d *Device) invalidate(call string) error {
-	if len(d.capture) == 0 {
-		return nil
-	}
-	err := fmt.Errorf("%w by %s", ErrCaptureInvalidated, call)
+// invalidateCapturesLocked invalidates every open capture, and returns an error if there was one.
+func (d *Device) invalidateCapturesLocked(call string) (err error) {
 	for s := range d.capture {
-		if s.graph.err == nil {
-			s.graph.err = err
-		}
+		_ = s.invalidateCaptureLocked(call) // its error may name an earlier call
+		err = fmt.Errorf("%w by %s", ErrCaptureInvalidated, call)
 	}
 	return err
 }
 
-// Fault breaks the device for good, as a kernel that panics does. Work that has
-// not begun never runs, and every later call returns an error that wraps both
-// counters.ErrDeviceFault and cause. Other devices go on.
+// Fault breaks the device permanently, as a kernel that panics does. Work that has not begun never
+// runs, and every later call returns an error that wraps both [driver.ErrDeviceFault] and cause.
+// Other devices go on.
 func (d *Device) Fault(cause error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

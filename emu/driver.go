@@ -11,11 +11,11 @@ import (
 // narrowPoll is how often counters narrower than 64 bits are sampled.
 const narrowPoll = 10 * time.Millisecond
 
-// Name returns "emu". With Open it implements driver.Driver.
+// Name returns "emu". With [Device.Open] it implements [driver.Driver].
 func (d *Device) Name() string { return "emu" }
 
-// Open is called by counters.Open. Several libraries may have a machine open,
-// but as on hardware only one at a time can count on a device.
+// Open is called by counters.Open. Several libraries may have a machine open, but as on hardware
+// only one at a time can count on a device.
 func (d *Device) Open(context.Context, driver.Config) (driver.Conn, error) {
 	if d.machine.err != nil {
 		return nil, d.machine.err
@@ -28,25 +28,25 @@ type conn struct{ machine *machine }
 func (c *conn) Devices(context.Context) ([]driver.Device, error) {
 	devices := make([]driver.Device, len(c.machine.devices))
 	for i, d := range c.machine.devices {
-		devices[i] = counting{c, d}
+		devices[i] = driverDevice{c, d}
 	}
 	return devices, nil
 }
 
-func (c *conn) Close(context.Context) error {
+func (c *conn) Close(ctx context.Context) error {
 	for _, d := range c.machine.devices {
-		counting{c, d}.release()
+		_ = driverDevice{c, d}.Close(ctx) // it cannot fail
 	}
 	return nil
 }
 
-// counting is a device as one connection sees it.
-type counting struct {
+// driverDevice is the [driver.Device] through which one connection counts on a device.
+type driverDevice struct {
 	conn   *conn
 	device *Device
 }
 
-func (c counting) Info() driver.DeviceInfo {
+func (c driverDevice) Info() driver.DeviceInfo {
 	d := c.device
 	info := driver.DeviceInfo{
 		Index: d.index, Name: "software GPU", Arch: "emu", UUID: fmt.Sprintf("EMU-%04d", d.index),
@@ -58,8 +58,8 @@ func (c counting) Info() driver.DeviceInfo {
 	return info
 }
 
-// claim takes the device's counters, with an interception or for sampling.
-func (c counting) claim(in *interception) error {
+// claim takes the device's counters for an interception or, if in is nil, for sampling.
+func (c driverDevice) claim(in *interception) error {
 	d := c.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -73,17 +73,19 @@ func (c counting) claim(in *interception) error {
 	return nil
 }
 
-func (c counting) release() {
+// Close releases the counters if this connection has them. It ends an interception or a sampler.
+func (c driverDevice) Close(context.Context) error {
 	d := c.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.owner == c.conn {
 		d.owner, d.interception, d.records.unflushed = nil, nil, nil
 	}
+	return nil
 }
 
-func (c counting) Intercept(_ context.Context, sink driver.Sink) (driver.Interception, error) {
-	in := &interception{counting: c, sink: sink, kernels: map[string]*driver.Kernel{}}
+func (c driverDevice) Intercept(_ context.Context, sink driver.Sink) (driver.Interception, error) {
+	in := &interception{driverDevice: c, sink: sink, kernels: map[string]*driver.Kernel{}}
 	if err := c.claim(in); err != nil {
 		return nil, err
 	}
@@ -91,7 +93,7 @@ func (c counting) Intercept(_ context.Context, sink driver.Sink) (driver.Interce
 }
 
 type interception struct {
-	counting
+	driverDevice
 	sink driver.Sink
 
 	// The device's mutex covers these.
@@ -100,9 +102,9 @@ type interception struct {
 	kernels map[string]*driver.Kernel
 }
 
-// kernel needs the device's mutex.
-func (in *interception) kernel(name string) *driver.Kernel {
-	const remembered = 4096 // names may be made up for each launch
+// kernelLocked returns the description that all launches of a name share.
+func (in *interception) kernelLocked(name string) *driver.Kernel {
+	const remembered = 4096 // bounds the map, since a program may give each launch a new name
 	k := in.kernels[name]
 	if k == nil {
 		k = &driver.Kernel{Name: name}
@@ -132,17 +134,12 @@ func (in *interception) Flush(context.Context) error {
 	d := in.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.send(d.records.unflushed...)
+	d.sendLocked(d.records.unflushed...)
 	d.records.unflushed = nil
 	return nil
 }
 
-func (in *interception) Close(context.Context) error {
-	in.release()
-	return nil
-}
-
-func (c counting) Sample(_ context.Context, counters []driver.Counter) (driver.SampleStream, error) {
+func (c driverDevice) Sample(_ context.Context, counters []driver.Counter) (driver.SampleStream, error) {
 	columns, err := assign(counters)
 	if err == nil {
 		err = c.claim(nil)
@@ -150,16 +147,16 @@ func (c counting) Sample(_ context.Context, counters []driver.Counter) (driver.S
 	if err != nil {
 		return nil, err
 	}
-	s := &sampler{counting: c, columns: columns}
-	_ = s.latch() // a fault shows at the first Poll
+	s := &sampler{driverDevice: c, columns: columns}
+	_ = s.takeSample() // if the device has faulted, the first Poll reports it
 	s.polled = s.sample
 	return s, nil
 }
 
-// sampler is always one sample behind, as hardware that samples on its own
-// clock is: a poll returns the sample that the poll before it took.
+// sampler imitates hardware that takes samples on its own clock, by always being one sample behind:
+// a poll returns the sample that the poll before it took.
 type sampler struct {
-	counting
+	driverDevice
 	columns []counter
 	clock   driver.Timestamp
 	sample  counts
@@ -172,7 +169,7 @@ func (s *sampler) Now() (driver.Timestamp, error) {
 	return s.clock, nil
 }
 
-func (s *sampler) latch() error {
+func (s *sampler) takeSample() error {
 	s.device.mu.Lock()
 	defer s.device.mu.Unlock()
 	s.sample, s.stamp = s.device.totals, s.clock
@@ -192,10 +189,5 @@ func (s *sampler) Poll(_ context.Context, dst []uint64) (driver.Timestamp, error
 	}
 	s.polled = s.sample
 	stamp := s.stamp
-	return stamp, s.latch()
-}
-
-func (s *sampler) Close(context.Context) error {
-	s.release()
-	return nil
+	return stamp, s.takeSample()
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/wavecount/wavecount/internal/core/capture"
 )
 
-// captures numbers captures across machines, for the process-wide record.
+// captures gives each capture a number that is unique in the process, as package capture needs.
 var captures atomic.Uint64
 
 // Graph is a captured sequence of kernels.
@@ -18,9 +18,9 @@ type Graph struct {
 	err     error // what invalidated the capture
 }
 
-// BeginCapture makes launches on the stream go into a graph instead of running,
-// until EndCapture. Meanwhile Device.Synchronize and Event.Query, from any
-// goroutine, invalidate the capture.
+// BeginCapture makes launches on the stream go into a graph instead of running, until
+// [Stream.EndCapture]. Meanwhile [Device.Synchronize] and [Event.Query], from any goroutine,
+// invalidate the capture.
 func (s *Stream) BeginCapture() error {
 	g := &Graph{id: capture.ID{Backend: "emu", Stream: captures.Add(1)}}
 	capture.Begin(g.id)
@@ -28,7 +28,7 @@ func (s *Stream) BeginCapture() error {
 	d := s.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	err := s.failure()
+	err := s.failureLocked()
 	if err == nil && s.graph != nil {
 		err = errors.New("emu: the stream is capturing already")
 	}
@@ -40,8 +40,7 @@ func (s *Stream) BeginCapture() error {
 	return nil
 }
 
-// EndCapture returns the graph, or the error that invalidated it. The capture
-// is over either way.
+// EndCapture returns the graph, or the error that invalidated it. The capture is over either way.
 func (s *Stream) EndCapture() (*Graph, error) {
 	d := s.device
 	d.mu.Lock()
@@ -79,8 +78,8 @@ func (s *Stream) Replay(g *Graph) error {
 	return nil
 }
 
-// refuseInCapture invalidates the stream's own capture. It needs the mutex.
-func (s *Stream) refuseInCapture(call string) error {
+// invalidateCaptureLocked invalidates the stream's own capture, and returns an error if it has one.
+func (s *Stream) invalidateCaptureLocked(call string) error {
 	if s.graph == nil {
 		return nil
 	}

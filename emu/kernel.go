@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// WaveSize is the number of lanes in a wave.
+// WaveSize is the number of work-items in a full wave. Each position in a wave is called a lane.
 const WaveSize = 64
 
 const (
@@ -13,16 +13,15 @@ const (
 	float32Bytes     = 4
 )
 
-// Kernel is a function to run over a number of work-items.
+// Kernel is a function to run over a number of work-items, which are the threads of a GPU.
 type Kernel struct {
 	Name string
-	// Items is the number of work-items. Every 64 make a wave, and so do those
-	// left over.
+	// Items is the number of work-items. They run in waves of 64, of which the last may be smaller.
 	Items int
 	// Workgroup is the size shown in per-kernel rows. The default is 256.
 	Workgroup int
-	// Body is called once for each wave, in order. If it is nil, the waves do
-	// nothing. If it panics, the device faults.
+	// Body is called once for each wave, in order. If it is nil, the waves do nothing. If it
+	// panics, the device faults.
 	Body func(w *Wave)
 }
 
@@ -37,11 +36,11 @@ func (k Kernel) check() error {
 	}
 }
 
-// Wave is up to 64 consecutive work-items. It is valid only within Body.
+// Wave is up to 64 consecutive work-items. It is valid only within [Kernel.Body].
 //
-// The device sees only what a body does through these methods. Each load or
-// store is one request and one busy cycle, and a wave that reports no busy
-// cycle takes one. There is no cache: every byte comes from memory.
+// The device sees only what a body does through these methods. Each load or store is one request
+// and one busy cycle, and a wave that reports no busy cycle takes one cycle. There is no cache:
+// every byte comes from memory.
 type Wave struct {
 	first, lanes int
 	counts       counts
@@ -53,15 +52,13 @@ func (w *Wave) First() int { return w.first }
 // Lanes returns the number of its work-items: 64, or fewer in the last wave.
 func (w *Wave) Lanes() int { return w.lanes }
 
-// Load counts a read of the wave's elements of a vector, one for each lane, and
-// returns them.
+// Load counts a read of the wave's elements of a vector, one for each lane, and returns them.
 func (w *Wave) Load(vector []float32) []float32 {
 	w.Read(w.lanes * float32Bytes)
 	return w.window(vector)
 }
 
-// Store counts a write of the wave's elements of a vector, and returns them for
-// the body to fill.
+// Store counts a write of the wave's elements of a vector, and returns them for the body to fill.
 func (w *Wave) Store(vector []float32) []float32 {
 	w.Write(w.lanes * float32Bytes)
 	return w.window(vector)
@@ -75,17 +72,15 @@ func (w *Wave) window(vector []float32) []float32 {
 	return vector[w.first:end:end]
 }
 
-// Read counts one load of the given size, for memory that Load does not fit.
+// Read counts one load of the given size, for memory that is not a vector of float32.
 func (w *Wave) Read(bytes int) { w.access(reads, readBytes, bytes) }
 
-// Write counts one store of the given size, for memory that Store does not fit.
+// Write counts one store of the given size, for memory that is not a vector of float32.
 func (w *Wave) Write(bytes int) { w.access(writes, writtenBytes, bytes) }
-
-var errNegativeSize = errors.New("a memory access has a negative size")
 
 func (w *Wave) access(kind, volume counter, bytes int) {
 	if bytes < 0 {
-		panic(errNegativeSize)
+		panic(errors.New("a memory access has a negative size"))
 	}
 	w.counts[kind]++
 	w.counts[requests]++

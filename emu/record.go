@@ -12,15 +12,15 @@ import (
 type Fate int
 
 const (
-	// Deliver sends the record after the kernel has finished, from another
-	// goroutine. It is the default.
+	// Deliver sends the record after the kernel has finished, from another goroutine. It is the
+	// default.
 	Deliver Fate = iota
-	// DeliverOnFlush keeps the record until a read has begun and flushes. The
-	// flush only sets it on its way, and does not wait for it.
+	// DeliverOnFlush keeps the record until a read asks the driver to flush. The flush then sends
+	// the record from another goroutine, and returns without waiting for it to arrive.
 	DeliverOnFlush
 	// Double sends the record twice.
 	Double
-	// Hold keeps the record for Device.TakeHeld.
+	// Hold keeps the record for [Device.TakeHeld].
 	Hold
 	// Drop never sends the record.
 	Drop
@@ -40,8 +40,8 @@ type Record struct {
 	start, end time.Time
 }
 
-// Deliver hands the record to the library before it returns. A test may call it
-// in any order, more than once, and after the library has closed.
+// Deliver hands the record to the library before it returns. A test may call it in any order, more
+// than once, and after the library has closed.
 func (r Record) Deliver() {
 	if r.dispatch == nil {
 		return
@@ -53,25 +53,24 @@ func (r Record) Deliver() {
 	r.dispatch.interception.sink.Deliver(r.dispatch.ticket, driver.Record{Values: values, Start: r.start, End: r.end})
 }
 
-// records is the records that have not been delivered.
+// records holds the records that have not been delivered yet.
 type records struct {
-	fate             func(Record) Fate
-	held, unflushed  []Record
-	outbox           []Record
-	courierIsRunning bool
+	fate            func(Record) Fate
+	held, unflushed []Record
+	outbox          []Record // waiting for deliverAll
+	delivering      bool     // whether a goroutine is running deliverAll
 }
 
-// SetFate has f decide the fate of each later record, or with nil delivers them
-// all. It is called on the kernel's stream, before the kernel's completion is
-// signalled, so streams may call it at the same time.
+// SetFate makes f decide the fate of each later record. If f is nil, all are delivered. Each stream
+// calls f before it signals a kernel's completion, so several calls may run at once.
 func (d *Device) SetFate(f func(Record) Fate) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.records.fate = f
 }
 
-// TakeHeld returns the records that have been held since it was last called,
-// oldest first. Once a kernel has been synchronized, its record is there.
+// TakeHeld returns the records that have been held since it was last called, oldest first. Once a
+// Synchronize has waited for a kernel, its held record is among them.
 func (d *Device) TakeHeld() []Record {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -80,7 +79,7 @@ func (d *Device) TakeHeld() []Record {
 	return held
 }
 
-// finish announces a kernel's completion, and then lets its record go.
+// finish announces a kernel's completion, and then gives its record the fate that decide picks.
 func (d *Device) finish(r Record, decide func(Record) Fate) {
 	fate := Deliver
 	if decide != nil {
@@ -96,33 +95,33 @@ func (d *Device) finish(r Record, decide func(Record) Fate) {
 	case DeliverOnFlush:
 		d.records.unflushed = append(d.records.unflushed, r)
 	case Double:
-		d.send(r, r)
+		d.sendLocked(r, r)
 	case Hold:
 		d.records.held = append(d.records.held, r)
 	case Drop:
 	case Fail:
 		sink.Lose(ticket, errCorrupt)
 	default:
-		d.send(r)
+		d.sendLocked(r)
 	}
 }
 
-// send gives records to the courier goroutine. It needs the mutex.
-func (d *Device) send(batch ...Record) {
+// sendLocked queues records for delivery from another goroutine, which it starts if need be.
+func (d *Device) sendLocked(batch ...Record) {
 	d.records.outbox = append(d.records.outbox, batch...)
-	if len(batch) > 0 && !d.records.courierIsRunning {
-		d.records.courierIsRunning = true
-		go d.courier()
+	if len(batch) > 0 && !d.records.delivering {
+		d.records.delivering = true
+		go d.deliverAll()
 	}
 }
 
-func (d *Device) courier() {
+func (d *Device) deliverAll() {
 	var batch []Record
 	for {
 		d.mu.Lock()
 		batch, d.records.outbox = d.records.outbox, batch[:0]
 		if len(batch) == 0 {
-			d.records.outbox, d.records.courierIsRunning = nil, false
+			d.records.outbox, d.records.delivering = nil, false
 			d.mu.Unlock()
 			return
 		}

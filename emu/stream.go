@@ -15,7 +15,7 @@ import (
 // queueDepth is how much work a stream holds before a launch waits for room.
 const queueDepth = 1 << 16
 
-// Stream is a queue of work that runs in order, beside the other streams.
+// Stream is a queue of work that runs in order, concurrently with the other streams.
 type Stream struct {
 	device *Device
 	id     uint64
@@ -26,7 +26,7 @@ type Stream struct {
 	graph *Graph // the capture in progress
 }
 
-// step is a kernel, an event to reach or an event to wait for.
+// step is one entry of a queue: a kernel to run, an event to reach or an event to wait for.
 type step struct {
 	kernel       Kernel
 	counted      *dispatch // nil if intercept mode is not counting the kernel
@@ -38,7 +38,7 @@ type dispatch struct {
 	interception *interception
 	ticket       driver.Ticket
 	columns      []counter
-	turn         uint64
+	turn         uint64 // the value of Device.retired at which it may run
 }
 
 // NewStream returns an empty stream.
@@ -52,11 +52,10 @@ func (d *Device) NewStream() *Stream {
 // ID is the stream's number in per-kernel rows. The default stream is 0.
 func (s *Stream) ID() uint64 { return s.id }
 
-// failure needs the mutex.
-func (s *Stream) failure() error { return cmp.Or(s.device.fault, s.err) }
+func (s *Stream) failureLocked() error { return cmp.Or(s.device.fault, s.err) }
 
-// Launch queues a kernel and returns, usually before it has run. During a
-// capture it adds the kernel to the graph instead.
+// Launch queues a kernel and returns, usually before it has run. During a capture it adds the
+// kernel to the graph instead.
 func (s *Stream) Launch(k Kernel) error {
 	if err := k.check(); err != nil {
 		return err
@@ -64,29 +63,29 @@ func (s *Stream) Launch(k Kernel) error {
 	d := s.device
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for len(s.queue) >= queueDepth && s.failure() == nil {
+	for len(s.queue) >= queueDepth && s.failureLocked() == nil {
 		d.changed.Wait()
 	}
-	if err := s.failure(); err != nil {
+	if err := s.failureLocked(); err != nil {
 		return err
 	}
 	if s.graph != nil {
 		s.graph.kernels = append(s.graph.kernels, k)
 		return s.graph.err
 	}
-	s.push(step{kernel: k, counted: s.takeTicket(k)})
+	s.pushLocked(step{kernel: k, counted: s.takeTicketLocked(k)})
 	return nil
 }
 
-// takeTicket needs the mutex.
-func (s *Stream) takeTicket(k Kernel) *dispatch {
+// takeTicketLocked tells the library of a launch. It returns nil if the launch is not counted.
+func (s *Stream) takeTicketLocked(k Kernel) *dispatch {
 	d := s.device
 	in := d.interception
 	if in == nil || in.layout == nil || in.sink.Flags()&driver.Counting == 0 {
 		return nil
 	}
 	ticket := in.sink.Begin(driver.Launch{
-		Layout: in.layout, Thread: thread.ID(), Kernel: in.kernel(k.Name), Stream: s.id,
+		Layout: in.layout, Thread: thread.ID(), Kernel: in.kernelLocked(k.Name), Stream: s.id,
 		Grid: [3]uint64{uint64(k.Items), 1, 1}, Workgroup: [3]uint32{uint32(cmp.Or(k.Workgroup, defaultWorkgroup)), 1, 1},
 	})
 	if ticket == 0 {
@@ -96,8 +95,7 @@ func (s *Stream) takeTicket(k Kernel) *dispatch {
 	return &dispatch{interception: in, ticket: ticket, columns: in.columns, turn: d.issued - 1}
 }
 
-// push needs the mutex.
-func (s *Stream) push(next step) {
+func (s *Stream) pushLocked(next step) {
 	s.queue = append(s.queue, next)
 	if _, running := s.device.busy[s]; !running {
 		s.device.busy[s] = struct{}{}
@@ -105,6 +103,7 @@ func (s *Stream) push(next step) {
 	}
 }
 
+// work runs the queue, and returns when it is empty.
 func (s *Stream) work() {
 	d := s.device
 	ended := false
@@ -125,13 +124,14 @@ func (s *Stream) work() {
 		}
 		next := s.queue[0]
 		s.queue[0] = step{}
-		if s.queue = s.queue[1:]; len(s.queue) == queueDepth/2 {
+		s.queue = s.queue[1:]
+		if len(s.queue) == queueDepth/2 {
 			d.changed.Broadcast()
 		}
 		for next.counted != nil && next.counted.turn != d.retired && d.fault == nil {
 			d.changed.Wait()
 		}
-		failure := s.failure()
+		failure := s.failureLocked()
 		d.mu.Unlock()
 
 		switch {
@@ -146,15 +146,16 @@ func (s *Stream) work() {
 }
 
 func (s *Stream) await(e *Event) {
-	if <-e.done; e.err != nil {
+	<-e.done
+	if e.err != nil {
 		s.device.mu.Lock()
 		defer s.device.mu.Unlock()
 		s.err = fmt.Errorf("emu: stream %d waited for work that failed: %w", s.id, e.err)
 	}
 }
 
-// execute runs a kernel, unless the stream has failed. One that is skipped
-// gives its ticket back with nothing counted, which is the truth.
+// execute runs a kernel, unless the stream has failed. A kernel that is skipped still delivers a
+// record, of zeros, since it did no work.
 func (s *Stream) execute(next step, failure error) {
 	d := s.device
 	var ran counts
@@ -186,8 +187,8 @@ func (s *Stream) execute(next step, failure error) {
 	}
 }
 
-// Synchronize waits for the work queued so far on this stream. It invalidates a
-// capture on this stream, and none on another.
+// Synchronize waits for the work queued so far on this stream. It invalidates a capture on this
+// stream, and none on another.
 func (s *Stream) Synchronize(ctx context.Context) error {
 	mark, err := s.Record()
 	if err != nil {

@@ -1,12 +1,13 @@
-// Papi measures wavecount beside PAPI in one run, and prints both columns and
-// their ratios. For cuda it also prints a profile of the reads after a kernel.
+// Papi measures the costs of wavecount and of the C library PAPI in one run, and prints a table of
+// both and their ratios. The table also has the floor: the cost of the bare system calls, or of the
+// bare calls into CUPTI, NVIDIA's profiling library, below which neither can go. For cuda it also
+// prints where the time of a read after a kernel goes.
 //
 // Usage:
 //
 //	go run ./bench/papi [-papi DIR] [-rounds N] cuda|perf
 //
-// DIR is a PAPI installation, with include and lib folders; the default is the
-// system's. For cuda it must have been built with that component. A C compiler
-// is needed. Each column runs in a fresh process, the columns take turns, and
-// each figure is the median over all rounds.
+// DIR is a PAPI installation, with include and lib folders; the default is the system's. For cuda
+// it must have been built with that component. A C compiler is needed. Each column runs in a fresh
+// process, the columns take turns, and each figure is the median over all rounds.
 package main

@@ -14,19 +14,23 @@ import (
 	"os/exec"
 	"path/filepath"
 
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
 //go:embed c
 var sources embed.FS
 
-// columnVariable names the column that a child process is to measure.
+// columnVariable is the environment variable that tells a child process which column to measure.
 const columnVariable = "WAVECOUNT_BENCH_COLUMN"
 
 func main() {
 	ctx := context.Background()
 	if column := os.Getenv(columnVariable); column != "" {
-		exitOn(measure(ctx, column))
+		exitOn(worker.Guard("the measurement", func() error {
+			columns[column](ctx)
+			return nil
+		}))
 		return
 	}
 	papi := flag.String("papi", "", "the `folder` where PAPI is installed (default: the system's)")

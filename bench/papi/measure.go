@@ -15,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/dl"
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
@@ -28,17 +27,10 @@ const (
 
 var gpuEvents = []string{"sm__warps_launched.sum", "smsp__inst_executed.sum", "dram__bytes_read.sum"}
 
-// columns measure in a child process each, as c/papi.c does for PAPI. Any
-// failure ends that process, so they panic with it to keep the loops plain.
+// columns holds the function that measures each column, in a child process, as c/papi.c does for
+// PAPI. Any failure ends that process, so the functions panic with it to keep their loops plain.
 var columns = map[string]func(context.Context){
 	"perf": measurePerf, "intercept": measureIntercept, "sampling": measureSampling, "floor": measureFloor,
-}
-
-func measure(ctx context.Context, column string) error {
-	return worker.Guard("the measurement", func() error {
-		columns[column](ctx)
-		return nil
-	})
 }
 
 func check(err error) {
@@ -52,6 +44,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// report prints one measurement for the parent process to parse.
 func report[T time.Duration | int | float64](name string, value T) {
 	fmt.Printf("%s %f\n", name, float64(value))
 }
@@ -94,7 +87,8 @@ func measurePerf(ctx context.Context) {
 	check(lib.Close())
 }
 
-// work is c/work.c.
+// work holds the CUDA context and the functions of c/work.c, which launches the kernels for every
+// column, PAPI's included.
 type work struct {
 	context, kernelFunc, burstFunc uintptr
 }
@@ -108,6 +102,7 @@ func loadWork() *work {
 
 func (w *work) kernel() { purego.SyscallN(w.kernelFunc) }
 
+// bursts reports the time of one launch among many, for each number of threads and size of kernel.
 func (w *work) bursts(prefix string, times int) {
 	for range times {
 		for _, threads := range []uintptr{1, 4} {
@@ -119,8 +114,8 @@ func (w *work) bursts(prefix string, times int) {
 	}
 }
 
-// opening times set-up, and reports the memory that it adds.
-func opening(setUp func()) {
+// measureOpen times set-up, and reports the memory that it adds.
+func measureOpen(setUp func()) {
 	before, start := resident(), time.Now()
 	setUp()
 	report("open", time.Since(start))
@@ -135,7 +130,7 @@ func measureIntercept(ctx context.Context) {
 		set = must(lib.NewEventSet(gpuEvents[:count]...))
 		check(set.Start(ctx))
 	}
-	opening(func() {
+	measureOpen(func() {
 		lib = must(counters.Open(ctx, counters.WithMode(counters.Intercept)))
 		start(3)
 	})
@@ -183,14 +178,14 @@ func measureSampling(ctx context.Context) {
 	<-time.After(quiet)
 	report("cpu", (cpu()-before)*(time.Second/quiet))
 
-	// After a pause, a read also decodes the samples since the last poll.
+	// After a pause, a read must also decode the samples that have piled up since the last poll.
 	w.reads("paused", pauses, reader{before: pause, read: fromZero(ctx, set)})
 	check(lib.Close())
 }
 
-// measureFloor makes the bare CUPTI calls, with no callback and no ledger.
+// measureFloor makes the bare CUPTI calls, without any of wavecount's bookkeeping.
 func measureFloor(context.Context) {
-	runtime.LockOSThread() // CUPTI needs the context that the work leaves current
+	runtime.LockOSThread() // CUPTI needs the CUDA context that loadWork makes current on this thread
 	w := loadWork()
 	var lib *cuptiapi.Library
 	var config *cuptiapi.Config
@@ -199,7 +194,7 @@ func measureFloor(context.Context) {
 		config = must(lib.NewConfig(cuptiapi.RangeProfiling, must(lib.ChipName(0)), gpuEvents[:count]))
 		ranges = must(config.EnableRanges(w.context))
 	}
-	opening(func() {
+	measureOpen(func() {
 		lib = must(cuptiapi.Find(must(cuda.Init()).Version))
 		enable(3)
 	})

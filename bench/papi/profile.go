@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
@@ -20,7 +21,7 @@ const (
 	betweenCalls stage = "between"
 	afterCalls   stage = "after"
 	wholeRead    stage = "read"
-	evaluated    stage = "evaluated" // a count
+	evaluated    stage = "evaluated" // a number of calls, not a time
 	callsOutside stage = "outside"
 	wholeCycle   stage = "cycle"
 )
@@ -44,17 +45,10 @@ var stageTitles = []struct {
 
 const evaluateCall = "cuptiProfilerHostEvaluateToGpuValues"
 
-func stageOf(call string) stage {
-	switch call {
-	case "cuptiRangeProfilerPopRange":
-		return popping
-	case "cuptiRangeProfilerStop":
-		return stopping
-	case "cuptiRangeProfilerDecodeData", "cuptiPmSamplingDecodeData":
-		return decoding
-	default:
-		return evaluating
-	}
+// callStages gives the stage of the CUPTI calls that have their own. The rest count as evaluating.
+var callStages = map[string]stage{
+	"cuptiRangeProfilerPopRange": popping, "cuptiRangeProfilerStop": stopping,
+	"cuptiRangeProfilerDecodeData": decoding, "cuptiPmSamplingDecodeData": decoding,
 }
 
 type period struct{ from, to time.Time }
@@ -75,9 +69,9 @@ func (p period) of(call cuptiapi.Call) period {
 // cycle is a launch and the read after it.
 type cycle struct{ whole, read period }
 
-// stages shares out the cycle's time, in nanoseconds, given calls that are in
-// order and do not overlap. The read's own calls end with its last value: a
-// restart that runs beside the reader's return does not hold it up.
+// stages divides the cycle's time, in nanoseconds, among the stages. The calls must be in order and
+// must not overlap. Only calls up to the read's last evaluation count as part of the read: those
+// after it restart the counters in the background, and do not delay the reader.
 func (c cycle) stages(calls []cuptiapi.Call) map[stage]float64 {
 	stages := map[stage]float64{wholeRead: float64(c.read.length()), wholeCycle: float64(c.whole.length())}
 	own := period{c.read.from, c.read.from}
@@ -92,7 +86,7 @@ func (c cycle) stages(calls []cuptiapi.Call) map[stage]float64 {
 		stages[callsOutside] += float64(c.whole.of(call).length() - c.read.of(call).length())
 		if part := own.of(call); part.length() > 0 {
 			stages[gap] += float64(part.from.Sub(reached))
-			stages[stageOf(call.Name)] += float64(part.length())
+			stages[cmp.Or(callStages[call.Name], evaluating)] += float64(part.length())
 			gap, reached = betweenCalls, part.to
 		}
 	}
@@ -100,7 +94,7 @@ func (c cycle) stages(calls []cuptiapi.Call) map[stage]float64 {
 	return stages
 }
 
-// series is one run of work.reads.
+// series names the results of one call of work.reads, which make one column of the profile.
 type series struct{ title, column, name string }
 
 // profile returns the lines of a table with a column for each series.

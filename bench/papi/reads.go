@@ -12,15 +12,15 @@ import (
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
-// reader is what a column does around each kernel. Before and after may be nil.
+// reader is what a column does around each kernel. The functions before and after may be nil.
 type reader struct {
 	before func(turn int)
 	read   func() (warps uint64)
 	after  func()
 }
 
-// pauses is how many reads follow a pause. The pauses differ, so as to meet the
-// sampler's poller at every phase.
+// pauses is how many reads follow a pause. The pauses differ in length, so that the reads fall at
+// every point of the interval in which the library polls for samples.
 const pauses = 40
 
 func pause(turn int) { <-time.After(20*time.Millisecond + time.Duration(turn)*500*time.Microsecond) }
@@ -31,8 +31,8 @@ func fromZero(ctx context.Context, set *counters.EventSet) func() uint64 {
 	return func() uint64 { return must(set.ReadInto(ctx, values))[0].Uint64() }
 }
 
-// reads times a read after each kernel, and the whole cycle, which also holds
-// what a column does before a launch or after a read. It profiles the same reads.
+// reads launches a kernel and reads, the given number of times. It reports each read's time and
+// stages, and the time of the whole cycle, which includes r.before and r.after.
 func (w *work) reads(name string, times int, r reader) {
 	cycles := make([]cycle, times)
 	calls := cuptiapi.Observe(func() {
@@ -60,8 +60,8 @@ func (w *work) reads(name string, times int, r reader) {
 	}
 }
 
-// setReads measures from an ordinary goroutine, and then from one that is locked
-// to its thread, which the scheduler takes longer to wake.
+// setReads measures from an ordinary goroutine, and then from one that is locked to its thread,
+// which the scheduler takes longer to wake.
 func (w *work) setReads(ctx context.Context, set *counters.EventSet) {
 	count := len(set.Events())
 	w.reads(strconv.Itoa(count), 90/count, reader{read: fromZero(ctx, set)})

@@ -34,7 +34,8 @@ func (r results) median(key string) float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
-// row names its cells by their keys in the results. Any but ours may be empty.
+// row is one line of the table. It gives the key in the results of each cell, and only the key ours
+// is required.
 type row struct {
 	title             string
 	papi, ours, floor string

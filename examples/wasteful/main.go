@@ -1,11 +1,11 @@
-// Command wasteful is the program of the walk-through in docs/attribution.md: a
-// small solver that moves more memory than it needs to.
+// Command wasteful is the program of the walk-through in docs/attribution.md: a small solver that
+// moves more memory than it needs to.
 //
 //	go run ./examples/wasteful -out before
 //	go run ./examples/wasteful -out after -fixed
 //
-// It launches this repository's test kernels, so that it runs on any backend.
-// A program of your own launches through whatever binding it has.
+// It launches this repository's test kernels, so that it runs on any backend. A program of your own
+// launches through whatever binding it has.
 package main
 
 import (
@@ -110,8 +110,8 @@ func (s *solver) advance() error {
 	return nil
 }
 
-// monitor looks at the field in a few places. The waste is here: each probe
-// computes the whole field again, although it has not changed.
+// monitor looks at the field in a few places. The waste is here: each probe computes the whole
+// field again, although it has not changed.
 func (s *solver) monitor() error {
 	for i := range probes {
 		if i == 0 || !s.fixed {
