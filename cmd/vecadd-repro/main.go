@@ -1,10 +1,9 @@
-// Command vecadd-repro plays the report that PAPI's ROCm component misses
-// kernels that have finished, as a program that checks itself.
+// Command vecadd-repro checks that a read includes every kernel that has finished. It replays the
+// steps of a bug report against the C library PAPI, whose reads on AMD GPUs missed such kernels.
 //
-// It adds 1,048,576 floats, and after each launch reads the number of waves
-// twice: without the barrier, which is a synchronize and then a Peek, and with
-// it. It exits 1 if any Read is wrong. How many Peeks are stale is up to the
-// race, and is only reported.
+// It adds two vectors of 1,048,576 floats, waits for the kernel, and then reads the number of waves
+// twice: with Peek, which has no barrier, and with Read, which has. It exits 1 if any Read is
+// wrong. How many Peeks are stale depends on a race, so that number is only reported.
 package main
 
 import (
@@ -72,11 +71,7 @@ func (o *options) run(cmd *cobra.Command) error {
 	if err = multi.Join(err, session.Close()); err != nil {
 		return err
 	}
-	if o.JSON {
-		err = cli.JSON(cmd.OutOrStdout()).Encode(result)
-	} else {
-		err = result.print(cmd.OutOrStdout())
-	}
+	err = o.Print(cmd, result)
 	if err == nil && !result.Passed {
 		err = errors.New(result.failure())
 	}

@@ -9,14 +9,14 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// trackInterval is the step of the trace's counter track.
+// trackInterval is the time between two counter values in the trace.
 const trackInterval = 10 * time.Millisecond
 
 // recording is what --out wrote.
 type recording struct {
 	Dir string `json:"dir"`
-	// Waves is what Stop returned, and so the total of the profile and the CSV,
-	// less any rows that were dropped.
+	// Waves is what Stop returned. The profile and the CSV file add up to it, unless rows were
+	// dropped.
 	Waves       uint64 `json:"waves"`
 	DroppedRows uint64 `json:"dropped_rows"`
 }

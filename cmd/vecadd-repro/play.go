@@ -17,7 +17,7 @@ const (
 	busyEvent  = "gpu:::busy"
 )
 
-// player launches, reads and compares.
+// player launches kernels, reads the counters, and notes in result how they compare.
 type player struct {
 	library *counters.Library
 	runtime kernels.Runtime
@@ -25,10 +25,10 @@ type player struct {
 	regions *counters.Regions // nil without --out
 }
 
-// playReport plays both workflows of the report: one launch between two reads,
-// and then three launches with a read after each.
+// playReport plays both workflows of the bug report: one launch between two reads, and then three
+// launches with a read after each.
 func (p player) playReport(ctx context.Context) (err error) {
-	// The report counted how busy the GPU was too. Not every mode can.
+	// The bug report also counted how busy the GPU was, which not every GPU can do in every mode.
 	set, err := p.library.NewEventSet(wavesEvent, busyEvent)
 	if errors.Is(err, counters.ErrUnsupported) || errors.Is(err, counters.ErrConflict) {
 		set, err = p.library.NewEventSet(wavesEvent)
@@ -96,7 +96,7 @@ func launchAndWait(stream kernels.Stream) error {
 	return stream.Synchronize()
 }
 
-// meter is a set, and the bounds within which a reading of it is right.
+// meter is a set, with the waves launched and finished under it. A right reading lies between.
 type meter struct {
 	set                *counters.EventSet
 	launched, finished atomic.Uint64 // in waves
@@ -107,9 +107,9 @@ type tallies struct {
 	reads, stale, stalePeeks, wrongStops atomic.Int64
 }
 
-// repeat launches and reads on several threads at once. In intercept mode each
-// thread has a set of its own, so every read has one right answer. In sampling
-// mode they share the device, and a read has bounds.
+// repeat launches and reads on several threads at once. In intercept mode each thread has a set of
+// its own, so every read has one right answer. In sampling mode they share the device, and a read
+// has bounds.
 func (p player) repeat(ctx context.Context, rounds, threads int) (err error) {
 	streams := make([]kernels.Stream, threads)
 	for i := range streams {
@@ -158,7 +158,7 @@ func (p player) measure(ctx context.Context, scope counters.Scope, t *tallies, w
 	}
 	m := &meter{set: set}
 	if err := work(m); err != nil {
-		_ = set.Close() // it can only repeat the failure
+		_ = set.Close() // its error would only repeat this one
 		return err
 	}
 	values, err := set.Stop(ctx)
@@ -189,10 +189,12 @@ func (p player) rounds(ctx context.Context, m *meter, stream kernels.Stream, rou
 		}
 
 		low = m.finished.Load()
-		if values, err = m.set.ReadInto(ctx, values); err != nil {
+		values, err = m.set.ReadInto(ctx, values)
+		if err != nil {
 			return err
 		}
-		if t.reads.Add(1); outside(values, low) {
+		t.reads.Add(1)
+		if outside(values, low) {
 			t.stale.Add(1)
 		}
 	}

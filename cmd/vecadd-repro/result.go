@@ -20,7 +20,7 @@ type result struct {
 	WavesPerLaunch uint64 `json:"waves_per_launch"`
 	Steps          []step `json:"steps"`
 
-	// These are of the repeated rounds alone.
+	// These figures cover only the repeated rounds, not the steps.
 	Rounds              int   `json:"rounds"`
 	Threads             int   `json:"threads"`
 	Reads               int64 `json:"reads"`
@@ -34,7 +34,7 @@ type result struct {
 	Passed    bool   `json:"passed"`
 }
 
-// step is one reading in a workflow of the report.
+// step is one reading in one of the bug report's two workflows.
 type step struct {
 	Workflow       int      `json:"workflow"`
 	Name           string   `json:"after"`
@@ -44,7 +44,7 @@ type step struct {
 	Busy           *float64 `json:"busy_percent,omitempty"`
 }
 
-// failure says what went wrong, or nothing.
+// failure says what went wrong. It is empty if everything was right.
 func (r *result) failure() string {
 	var faults []string
 	for _, s := range r.Steps {
@@ -68,7 +68,7 @@ func (r *result) failure() string {
 	return strings.Join(faults, "; ")
 }
 
-func (r *result) print(out io.Writer) error {
+func (r *result) Print(out io.Writer) error {
 	var b strings.Builder
 	fmt.Fprintf(&b, "backend %s (%s), %s mode, %d waves a launch\n\n", r.Backend, r.Device, r.Mode, r.WavesPerLaunch)
 
@@ -76,7 +76,8 @@ func (r *result) print(out io.Writer) error {
 	for _, s := range r.Steps {
 		peeked, busy := "-", "-"
 		if s.WithoutBarrier != nil {
-			if peeked = strconv.FormatUint(*s.WithoutBarrier, 10); *s.WithoutBarrier != s.Expected {
+			peeked = strconv.FormatUint(*s.WithoutBarrier, 10)
+			if *s.WithoutBarrier != s.Expected {
 				peeked = "(stale) " + peeked
 			}
 		}

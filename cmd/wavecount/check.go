@@ -51,10 +51,11 @@ func newCheck(flags *cli.Flags) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if flags.JSON {
-				return printPassesJSON(cmd.OutOrStdout(), all)
+			report := checkReport{all: all}
+			for _, pass := range all {
+				report.Passes = append(report.Passes, pass.Events)
 			}
-			return printPasses(cmd.OutOrStdout(), all)
+			return flags.Print(cmd, report)
 		},
 	}
 	cmd.Flags().StringArrayVarP(&inputs, "input", "i", nil, "a rocprofv3 input `FILE`: text, YAML or JSON")
@@ -80,19 +81,15 @@ func inputFile(inputs, events []string) (string, error) {
 	}
 }
 
-func printPassesJSON(w io.Writer, all []passes.Pass) error {
-	var result struct {
-		Passes [][]string `json:"passes"`
-	}
-	for _, pass := range all {
-		result.Passes = append(result.Passes, pass.Events)
-	}
-	return cli.JSON(w).Encode(result)
+// checkReport is the result of check. Its JSON has only the events of each pass.
+type checkReport struct {
+	Passes [][]string `json:"passes"`
+	all    []passes.Pass
 }
 
-func printPasses(w io.Writer, all []passes.Pass) error {
-	for i, pass := range all {
-		text := fmt.Sprintf("pass %d of %d", i+1, len(all))
+func (r checkReport) Print(w io.Writer) error {
+	for i, pass := range r.all {
+		text := fmt.Sprintf("pass %d of %d", i+1, len(r.all))
 		if include := pass.Filter.Include; include != nil {
 			text += fmt.Sprintf(", kernels that match %#q", include)
 		}

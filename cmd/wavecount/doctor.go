@@ -36,7 +36,8 @@ func newDoctor(flags *cli.Flags) *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("finding this program, to run it as a child: %w", err)
 			}
-			// A child that was left behind could keep the GPU's counters.
+			// On a signal the child must be killed too, or it could go on holding the GPU's
+			// counters.
 			ctx, restore := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer restore()
 			report := doctor.Examine(ctx, doctor.Options{

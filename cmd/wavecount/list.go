@@ -35,14 +35,21 @@ func newList(flags *cli.Flags) *cobra.Command {
 			defer func() { err = multi.Join(err, session.Close()) }()
 
 			devices, failed := session.Devices(cmd.Context())
-			if devices, err = cli.Choose(devices, indexes); err != nil {
+			devices, err = cli.Choose(devices, indexes)
+			if err != nil {
 				return multi.Join(failed, err)
 			}
-			printer := list.Text(cmd.OutOrStdout(), long)
+			warnOfUnusable(cmd, devices)
+			search := list.Search{Sources: list.Sources(devices), Pattern: pattern}
 			if flags.JSON {
-				printer = list.JSON(cmd.OutOrStdout())
+				err = list.PrintJSON(cmd.OutOrStdout(), search.Entries)
+			} else {
+				err = list.PrintText(cmd.OutOrStdout(), search.Entries, long)
 			}
-			return multi.Join(failed, listEvents(cmd, printer, devices, pattern, text))
+			if err == nil && search.Err == nil && !search.Found {
+				err = noMatch(search.Sources, text)
+			}
+			return multi.Join(failed, search.Err, err)
 		},
 	}
 	cmd.Flags().BoolVarP(&long, "long", "l", false, "also show formulas and qualifiers")
@@ -50,28 +57,15 @@ func newList(flags *cli.Flags) *cobra.Command {
 	return cmd
 }
 
-func listEvents(cmd *cobra.Command, printer list.Printer, devices []counters.Device, pattern list.Pattern, text string) error {
+func warnOfUnusable(cmd *cobra.Command, devices []counters.Device) {
 	for _, d := range devices {
 		if d.Err != nil {
 			cmd.PrintErrf("warning: %s device %d (%s) is left out: %v\n", d.Backend, d.Index, d.Name, d.Err)
 		}
 	}
-	sources := list.Sources(devices)
-	var failed error
-	found := false
-	for entry, err := range list.Search(sources, pattern) {
-		if err != nil {
-			failed = multi.Join(failed, err)
-			continue
-		}
-		if err := printer.Print(entry); err != nil {
-			return err
-		}
-		found = true
-	}
-	if err := multi.Join(failed, printer.Finish()); err != nil || found {
-		return err
-	}
+}
+
+func noMatch(sources []list.Source, text string) error {
 	if similar := list.Similar(sources, text); len(similar) > 0 {
 		return fmt.Errorf("no event matches %q; did you mean %s?", text, strings.Join(similar, " or "))
 	}

@@ -24,23 +24,13 @@ func newRoot() *cobra.Command {
 			return &cli.ExitError{Code: cli.ExitUsage}
 		},
 	}
-	// Left to cobra, this flag would also take -v.
+	// The flag is declared here because cobra would otherwise also give it the short form -v.
 	root.Flags().Bool("version", false, "print the version")
 	flags := new(cli.Flags)
 	flags.Register(root)
 
-	// What the machine can count.
-	root.AddCommand(newList(flags))
-	root.AddCommand(newCheck(flags))
-	root.AddCommand(newDoctor(flags))
-
-	// Measuring.
-	root.AddCommand(newServe(flags))
-	root.AddCommand(newStat(flags))
-
-	// Reading results.
-	root.AddCommand(newDiff(flags))
-	root.AddCommand(newReport(flags))
-
+	root.AddCommand(newList(flags), newCheck(flags), newDoctor(flags)) // what the machine can count
+	root.AddCommand(newServe(flags), newStat(flags))                   // measuring
+	root.AddCommand(newDiff(flags), newReport(flags))                  // reading results
 	return root
 }

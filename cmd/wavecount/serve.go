@@ -24,14 +24,14 @@ import (
 )
 
 const (
-	// scrapeWait is half of Prometheus's default scrape timeout, so that one
-	// slow GPU does not cost the others their scrape.
+	// scrapeWait is how long a scrape waits for one GPU. It is half of Prometheus's default scrape
+	// timeout, so that one slow GPU does not make the scrape of the others fail.
 	scrapeWait = 5 * time.Second
-	// sampleWatchdog is how long a GPU may give no sample before it is restarted.
+	// sampleWatchdog is how long a GPU may give no sample before its counting is restarted.
 	sampleWatchdog = 30 * time.Second
 
-	// NVIDIA's samples cost CPU time to decode. The driver's default interval
-	// suits quick reads, and a scrape is in no such hurry.
+	// NVIDIA's samples cost CPU time to decode. The driver samples often by default, so that reads
+	// return quickly. A scrape can wait longer, so serve asks for fewer samples.
 	cudaIntervalVariable = "WAVECOUNT_CUDA_SAMPLE_INTERVAL"
 	cudaInterval         = "10ms"
 )
@@ -45,9 +45,9 @@ type serveCommand struct {
 	checkEvery time.Duration
 	launches   uint
 
-	log      *log.Logger
-	listener net.Listener
-	handOver chan os.Signal
+	log            *log.Logger
+	listener       net.Listener
+	releaseSignals chan os.Signal
 }
 
 func newServe(flags *cli.Flags) *cobra.Command {
@@ -93,17 +93,18 @@ func (s *serveCommand) run(cmd *cobra.Command) (err error) {
 	if err := s.checkFlags(); err != nil {
 		return cli.Usage(err)
 	}
-	outliveLog()
+	ignoreBrokenPipe()
 	s.log = log.New(cmd.ErrOrStderr(), "", 0)
 	ctx, restore := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer restore()
-	context.AfterFunc(ctx, restore) // a second signal kills
+	context.AfterFunc(ctx, restore) // lets a second signal kill the process
 	cmd.SetContext(ctx)
-	s.handOver = make(chan os.Signal, 16)
-	notifyHandOver(s.handOver)
-	defer signal.Stop(s.handOver)
+	s.releaseSignals = make(chan os.Signal, 16)
+	notifyRelease(s.releaseSignals)
+	defer signal.Stop(s.releaseSignals)
 
-	if s.listener, err = net.Listen("tcp", s.address); err != nil {
+	s.listener, err = net.Listen("tcp", s.address)
+	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
 	defer s.listener.Close()
@@ -117,7 +118,7 @@ func (s *serveCommand) run(cmd *cobra.Command) (err error) {
 		err = s.serve(cmd, session)
 	}
 	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
-		return nil // told to end while starting
+		return nil // a signal during start-up is a normal shutdown
 	}
 	return err
 }
@@ -127,7 +128,8 @@ func (s *serveCommand) newExporter(ctx context.Context, session *backend.Session
 	if err != nil {
 		s.log.Print("warning: ", err)
 	}
-	if devices, err = cli.Choose(devices, s.indexes); err != nil {
+	devices, err = cli.Choose(devices, s.indexes)
+	if err != nil {
 		return nil, err
 	}
 	return serve.New(session.Library, serve.Config{
@@ -144,7 +146,8 @@ func (s *serveCommand) serve(cmd *cobra.Command, session *backend.Session) (err 
 	}
 	var load *serve.Load
 	if s.launches > 0 {
-		if load, err = serve.NewLoad(session, e.Devices()); err != nil {
+		load, err = serve.NewLoad(session, e.Devices())
+		if err != nil {
 			return err
 		}
 		defer func() { err = multi.Join(err, load.Close()) }()
@@ -187,7 +190,7 @@ func (s *serveCommand) obeySignals(ctx context.Context, e *serve.Exporter) {
 		select {
 		case <-ctx.Done():
 			return
-		case received := <-s.handOver:
+		case received := <-s.releaseSignals:
 			if received == releaseSignal {
 				e.Release()
 			} else {

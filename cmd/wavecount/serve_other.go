@@ -4,9 +4,9 @@ package main
 
 import "os"
 
-// This platform has no signals to spare, and no GPU backend.
+// releaseSignal is nil here: this platform has no SIGUSR1, and no GPU backend to release.
 var releaseSignal os.Signal
 
-func notifyHandOver(chan<- os.Signal) {}
+func notifyRelease(chan<- os.Signal) {}
 
-func outliveLog() {}
+func ignoreBrokenPipe() {}

@@ -11,7 +11,7 @@ import (
 // releaseSignal makes serve give up the counters. SIGUSR2 takes them back.
 var releaseSignal os.Signal = syscall.SIGUSR1
 
-func notifyHandOver(c chan<- os.Signal) { signal.Notify(c, releaseSignal, syscall.SIGUSR2) }
+func notifyRelease(c chan<- os.Signal) { signal.Notify(c, releaseSignal, syscall.SIGUSR2) }
 
-// outliveLog keeps the process from being killed when the reader of its log has gone.
-func outliveLog() { signal.Ignore(syscall.SIGPIPE) }
+// ignoreBrokenPipe keeps the process from being killed when the reader of its log has gone.
+func ignoreBrokenPipe() { signal.Ignore(syscall.SIGPIPE) }

@@ -14,9 +14,8 @@ import (
 
 const bufferSize = 64 << 10
 
-// File is a file that is being written under a hidden name. After a failed
-// write, every later one fails too and so does Commit, so a writer may leave
-// the checking to Commit.
+// File is a file that is being written under a hidden name. After a failed write, every later one
+// fails too and so does [Commit], so a writer may check only the error of Commit.
 type File struct {
 	*bufio.Writer
 	path string
@@ -32,13 +31,13 @@ func Create(path string) (*File, error) {
 	hidden := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"."+rand.Text()[:8])
 	temp, err := os.OpenFile(hidden, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
-		return nil, failure(path, err)
+		return nil, writeError(path, err)
 	}
 	return &File{Writer: bufio.NewWriterSize(temp, bufferSize), path: path, temp: temp}, nil
 }
 
-// failure names the file that the user knows instead of the hidden one.
-func failure(path string, err error) error {
+// writeError returns err with the path that the user knows, instead of the hidden one.
+func writeError(path string, err error) error {
 	if inner, ok := errors.AsType[*fs.PathError](err); ok {
 		err = inner.Err
 	}
@@ -54,41 +53,41 @@ func (f *File) Discard() {
 	}
 }
 
-func (f *File) settle() error {
+func (f *File) writeToDisk() error {
 	if f.temp == nil {
 		return fs.ErrClosed
 	}
 	if err := f.Flush(); err != nil {
 		return err
 	}
-	// Some file systems admit to being full only here.
+	// Some file systems report that they are full only at this point.
 	if err := f.temp.Sync(); err != nil {
 		return err
 	}
 	return f.temp.Close()
 }
 
-// Commit puts the files in place, in order. It replaces none until all are on
-// the disk, and leaves no hidden file behind.
+// Commit puts the files in place, in order. It replaces none until all are on the disk, and leaves
+// no hidden file behind.
 func Commit(files ...*File) error {
 	for _, f := range files {
 		defer f.Discard()
 	}
 	for _, f := range files {
-		if err := f.settle(); err != nil {
-			return failure(f.path, err)
+		if err := f.writeToDisk(); err != nil {
+			return writeError(f.path, err)
 		}
 	}
 	for _, f := range files {
 		if err := os.Rename(f.temp.Name(), f.path); err != nil {
-			return failure(f.path, err)
+			return writeError(f.path, err)
 		}
 		f.temp = nil
 	}
 	return nil
 }
 
-// Write makes one file of what fill writes.
+// Write replaces the file at path with what fill writes, unless fill fails.
 func Write(path string, fill func(io.Writer) error) error {
 	f, err := Create(path)
 	if err != nil {
@@ -96,7 +95,7 @@ func Write(path string, fill func(io.Writer) error) error {
 	}
 	defer f.Discard()
 	if err := fill(f); err != nil {
-		return failure(path, err)
+		return writeError(path, err)
 	}
 	return Commit(f)
 }

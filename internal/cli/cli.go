@@ -1,5 +1,5 @@
-// Package cli holds what the commands share: their exit codes, and the flags
-// that mean the same everywhere.
+// Package cli holds what the commands share: their exit codes, and the flags that mean the same
+// everywhere.
 //
 // Results go to standard output, and everything else to standard error.
 package cli
@@ -54,14 +54,14 @@ func Version() string {
 	return "unknown"
 }
 
-// Execute runs a command line, prints its error and returns its exit code.
-// Whatever fails before a command's RunE is bad usage, and so is a bad event
-// name or argument from package counters.
+// Execute runs a command line, prints its error and returns its exit code. An error that arises
+// before a command's RunE is called counts as bad usage, and so does an error from package counters
+// about an event name or an argument.
 func Execute(ctx context.Context, root *cobra.Command, args []string) int {
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetArgs(append([]string{}, args...)) // nil would mean os.Args
 	began := false
-	noteBeginning(root, &began)
+	markOnRun(root, &began)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -85,7 +85,8 @@ func Execute(ctx context.Context, root *cobra.Command, args []string) int {
 	}
 }
 
-func noteBeginning(cmd *cobra.Command, began *bool) {
+// markOnRun makes the command, and every command below it, set *began when its RunE is called.
+func markOnRun(cmd *cobra.Command, began *bool) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			*began = true
@@ -93,6 +94,6 @@ func noteBeginning(cmd *cobra.Command, began *bool) {
 		}
 	}
 	for _, child := range cmd.Commands() {
-		noteBeginning(child, began)
+		markOnRun(child, began)
 	}
 }

@@ -6,21 +6,23 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// Report is the result of a check. It also encodes as JSON.
+// Report is the result of a command. It prints itself as text, and must also encode as JSON.
 type Report interface {
 	Print(w io.Writer) error
 }
 
-// Conclude prints a report as the flags ask, and fails the command unless it passed.
-func (f *Flags) Conclude(cmd *cobra.Command, report Report, passed bool) error {
-	var err error
+// Print prints a report on standard output, as JSON if the flags ask for that.
+func (f *Flags) Print(cmd *cobra.Command, report Report) error {
 	if f.JSON {
-		err = JSON(cmd.OutOrStdout()).Encode(report)
-	} else {
-		err = report.Print(cmd.OutOrStdout())
+		return JSON(cmd.OutOrStdout()).Encode(report)
 	}
-	if err == nil && !passed {
-		return &ExitError{Code: ExitFailed}
+	return report.Print(cmd.OutOrStdout())
+}
+
+// Conclude prints a report as [Flags.Print] does, and fails the command unless passed is true.
+func (f *Flags) Conclude(cmd *cobra.Command, report Report, passed bool) error {
+	if err := f.Print(cmd, report); err != nil || passed {
+		return err
 	}
-	return err
+	return &ExitError{Code: ExitFailed}
 }

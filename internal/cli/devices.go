@@ -7,8 +7,8 @@ import (
 	"github.com/wavecount/wavecount/counters"
 )
 
-// Choose returns the GPUs that a --device flag names, or with no indexes all
-// the devices. An index that no GPU has is bad usage.
+// Choose returns the GPUs that a --device flag names, or all the devices if there are no indexes.
+// An index that no GPU has is bad usage.
 func Choose(devices []counters.Device, indexes []int) ([]counters.Device, error) {
 	if len(indexes) == 0 {
 		return devices, nil

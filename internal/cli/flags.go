@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -25,13 +26,14 @@ type Flags struct {
 func (f *Flags) Register(cmd *cobra.Command) {
 	f.Backend = backend.Auto
 	flags := cmd.PersistentFlags()
-	flags.Var((*backendFlag)(&f.Backend), "backend", strings.Join(backend.Names, ", "))
-	flags.Var((*modeFlag)(&f.Mode), "mode", "intercept (this process's kernels) or sampling (the whole device)")
+	flags.Var(choice[string]{&f.Backend, backend.Names, "NAME", "one of " + strings.Join(backend.Names, ", ")}, "backend", strings.Join(backend.Names, ", "))
+	modes := []counters.Mode{counters.Intercept, counters.Sampling}
+	flags.Var(choice[counters.Mode]{&f.Mode, modes, "MODE", "intercept or sampling"}, "mode", "intercept (this process's kernels) or sampling (the whole device)")
 	flags.BoolVar(&f.JSON, "json", false, "print the result as JSON")
 }
 
-// Open opens the backend and the mode that the flags name. Without a mode, the
-// library picks one from the environment.
+// Open opens the backend and the mode that the flags name. Without a mode, the library picks one
+// from the environment.
 func (f *Flags) Open(cmd *cobra.Command, options ...counters.Option) (*backend.Session, error) {
 	if f.Mode != 0 {
 		options = append([]counters.Option{counters.WithMode(f.Mode)}, options...)
@@ -47,36 +49,28 @@ func JSON(w io.Writer) *json.Encoder {
 	return encoder
 }
 
-type backendFlag string
+// choice is a flag that takes one of a few values, each written as fmt prints it.
+type choice[T comparable] struct {
+	value       *T
+	allowed     []T
+	placeholder string // stands for the value in the help
+	advice      string // lists the allowed values in an error
+}
 
-func (b *backendFlag) String() string { return string(*b) }
-func (*backendFlag) Type() string     { return "NAME" }
+func (c choice[T]) Type() string { return c.placeholder }
 
-func (b *backendFlag) Set(text string) error {
-	if !slices.Contains(backend.Names, text) {
-		return errors.New("use one of " + strings.Join(backend.Names, ", "))
+func (c choice[T]) String() string {
+	if !slices.Contains(c.allowed, *c.value) {
+		return "" // the flag has no default
 	}
-	*b = backendFlag(text)
+	return fmt.Sprint(*c.value)
+}
+
+func (c choice[T]) Set(text string) error {
+	i := slices.IndexFunc(c.allowed, func(value T) bool { return fmt.Sprint(value) == text })
+	if i < 0 {
+		return errors.New("use " + c.advice)
+	}
+	*c.value = c.allowed[i]
 	return nil
-}
-
-type modeFlag counters.Mode
-
-func (m *modeFlag) String() string {
-	if *m == 0 {
-		return ""
-	}
-	return counters.Mode(*m).String()
-}
-
-func (*modeFlag) Type() string { return "MODE" }
-
-func (m *modeFlag) Set(text string) error {
-	for _, mode := range []counters.Mode{counters.Intercept, counters.Sampling} {
-		if text == mode.String() {
-			*m = modeFlag(mode)
-			return nil
-		}
-	}
-	return errors.New("use intercept or sampling")
 }

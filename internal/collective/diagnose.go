@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-// The others must spend this much longer in a call before a rank is named.
+// A rank is called a straggler only if the other ranks spend longer in a call than it does, by both
+// this ratio and this margin.
 const (
 	stragglerRatio  = 1.5
 	stragglerMargin = 20 * time.Microsecond
@@ -24,11 +25,12 @@ type Straggler struct {
 	Others time.Duration `json:"others_mean_ns"`
 }
 
-// findStraggler relies on all ranks leaving a collective together. The last to
-// arrive then spends the least time in it, and no clocks need to agree.
+// findStraggler returns the rank that arrives last at collectives, or nil. All ranks leave a
+// collective together, so the last to arrive spends the least time in it. Comparing durations needs
+// no agreement between the machines' clocks.
 //
-// Each operation's longest call is left out, since ranks never start together
-// and one late start makes no straggler.
+// Each operation's longest call is left out, since ranks never start together and a single late
+// start does not make a straggler.
 func (c *Communicator) findStraggler() *Straggler {
 	var means []Straggler
 	for _, r := range c.inOrder() {
@@ -37,8 +39,8 @@ func (c *Communicator) findStraggler() *Straggler {
 			calls uint64
 		)
 		for _, o := range r.Operations {
-			if traitsOf(o.Name).meeting && o.Latency.Count > 0 {
-				longest := o.Latency.Ties + 1 // the calls of one kernel all have its time
+			if traitsOf(o.Name).waitsForAll && o.Latency.Count > 0 {
+				longest := o.Latency.Ties + 1 // calls that shared one kernel have the same time, and go together
 				if longest >= o.Latency.Count {
 					longest = 1
 				}
@@ -61,15 +63,15 @@ func (c *Communicator) findStraggler() *Straggler {
 	return &last
 }
 
-// Cause is how the stuck ranks stand towards the call.
+// Cause says why some ranks hold up a call.
 type Cause string
 
-// The causes, from the most telling to the least.
+// These are the causes, from the one that explains a hang best to the one that explains least.
 const (
 	NotEnqueued Cause = "not_enqueued"
 	NotStarted  Cause = "not_started"
 	NoRecord    Cause = "no_record"
-	// PeerWaitedFor is the other end of a send or a receive.
+	// PeerWaitedFor means that the ranks are the other end of a send or a receive.
 	PeerWaitedFor Cause = "peer"
 	NotFinished   Cause = "not_finished"
 )
@@ -81,20 +83,20 @@ type Stuck struct {
 	// Ranks are those that hold the others up.
 	Ranks []int `json:"ranks"`
 	Cause Cause `json:"cause"`
-	// Waiting ranks had waited for the call, the longest for Waited.
+	// Waiting are the ranks that waited for the call, and Waited is the longest of their waits.
 	Waiting  []int         `json:"waiting_ranks"`
 	Waited   time.Duration `json:"waited_ns"`
 	TimedOut bool          `json:"timed_out"`
 }
 
-// findStuck looks at each call that some rank has waited long for, and returns
-// the one that explains the most. Counters that merely differ prove nothing,
-// since each record is from a moment of its own.
+// findStuck looks at each call that some rank has waited long for, and returns the one that best
+// explains the hang. It does not simply compare the ranks' progress, because each record was
+// written at a different moment, so their progress differs even in a healthy job.
 func (c *Communicator) findStuck() *Stuck {
 	type call struct {
 		operation string
 		sequence  uint64
-		owner     int // each rank numbers its own sends and receives
+		owner     int // the rank of a send or receive, which has its own numbering; else -1
 	}
 	var found []*Stuck
 	byCall, waits := map[call]*Stuck{}, map[*Stuck]*Wait{}
@@ -112,17 +114,19 @@ func (c *Communicator) findStuck() *Stuck {
 			s = &Stuck{Operation: w.Operation, Sequence: w.Sequence}
 			byCall[key], found = s, append(found, s)
 		}
-		// Some ranks may have been aborted while another waits still.
+		// Prefer a wait that is not over, since some ranks may have been aborted while others wait
+		// on.
 		if waits[s] == nil || waits[s].Over {
 			waits[s] = w
 		}
 		s.Waiting, s.Waited, s.TimedOut = append(s.Waiting, r.Rank), max(s.Waited, w.Duration), s.TimedOut || w.TimedOut
 	}
-	if found = slices.DeleteFunc(found, func(s *Stuck) bool { return !c.blame(s, waits[s]) }); len(found) == 0 {
+	found = slices.DeleteFunc(found, func(s *Stuck) bool { return !c.blame(s, waits[s]) })
+	if len(found) == 0 {
 		return nil
 	}
 	// A rank that is itself waiting is more likely a victim than the cause.
-	victims := func(s *Stuck) int {
+	onlyVictims := func(s *Stuck) int {
 		if slices.ContainsFunc(s.Ranks, func(rank int) bool { return !c.waits(rank) }) {
 			return 0
 		}
@@ -130,7 +134,7 @@ func (c *Communicator) findStuck() *Stuck {
 	}
 	causes := []Cause{NotEnqueued, NotStarted, NoRecord, PeerWaitedFor, NotFinished}
 	return slices.MinFunc(found, func(a, b *Stuck) int {
-		return cmp.Or(victims(a)-victims(b), slices.Index(causes, a.Cause)-slices.Index(causes, b.Cause),
+		return cmp.Or(onlyVictims(a)-onlyVictims(b), slices.Index(causes, a.Cause)-slices.Index(causes, b.Cause),
 			len(b.Waiting)-len(a.Waiting), cmp.Compare(a.Sequence, b.Sequence))
 	})
 }
@@ -140,10 +144,11 @@ func (c *Communicator) waits(rank int) bool {
 	return r != nil && r.Wait != nil && !r.Wait.Over
 }
 
-// blame fills in the ranks and the cause, or reports that the wait ended well.
+// blame fills in s.Ranks and s.Cause. It returns false if no rank holds the call up any more.
 func (c *Communicator) blame(s *Stuck, w *Wait) bool {
 	if w.Peer != nil {
-		// A kernel ends as a whole, so any of its peers may be the one.
+		// The sends and receives of one kernel finish together, so any of its peers may be the
+		// cause. Peers that are not waiting themselves are the likeliest.
 		s.Ranks, s.Cause = w.Peers, PeerWaitedFor
 		if absent := slices.DeleteFunc(slices.Clone(w.Peers), c.waits); len(absent) > 0 {
 			s.Ranks = absent
@@ -156,26 +161,28 @@ func (c *Communicator) blame(s *Stuck, w *Wait) bool {
 	for rank := range c.Ranks {
 		cause := NoRecord
 		if r := c.records[rank]; r != nil {
-			cause = r.standing(s.Operation, s.Sequence)
+			cause = r.causeAt(s.Operation, s.Sequence)
 		}
 		behind[cause] = append(behind[cause], rank)
 	}
 	causes := []Cause{NotEnqueued, NotStarted, NoRecord, NotFinished}
 	if w.Over {
-		// An abort ends the kernels that wait, so this is stuck still if a rank
-		// never came.
+		// A wait also ends when the job is aborted. If some rank never enqueued the call, that must
+		// be what happened, so only that cause still counts.
 		causes = causes[:1]
 	}
 	for _, cause := range causes {
-		if s.Ranks, s.Cause = behind[cause], cause; s.Ranks != nil {
+		if behind[cause] != nil {
+			s.Ranks, s.Cause = behind[cause], cause
 			return true
 		}
 	}
 	return false
 }
 
-// standing is empty if the rank has finished the call, or does not say.
-func (r *Rank) standing(operation string, sequence uint64) Cause {
+// causeAt says how far the rank is behind a call. It is empty if the rank has finished the call, or
+// its record has no progress.
+func (r *Rank) causeAt(operation string, sequence uint64) Cause {
 	switch o := r.operation(operation); {
 	case o == nil:
 		return NotEnqueued
@@ -202,7 +209,8 @@ func (s *Stuck) String() string {
 	case NoRecord:
 		cause = who + " left no record"
 	case PeerWaitedFor:
-		if cause = "the other end is " + who; len(s.Ranks) > 1 {
+		cause = "the other end is " + who
+		if len(s.Ranks) > 1 {
 			cause = "the other ends are " + who
 		}
 	case NotFinished:

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// precision is the number of leading bits that a bucket keeps. Its middle is
-// then within 1/64 of everything in it.
+// precision is the number of leading bits that the durations in one bucket share. The middle of a
+// bucket is then within 1/64 of every duration in it.
 const precision = 6
 
 // Histogram holds any number of durations in under 2,000 buckets.
@@ -20,7 +20,7 @@ type Histogram struct {
 	Max   time.Duration `json:"max_ns"`
 	// Ties counts the durations after the first that equal Max.
 	Ties uint64 `json:"max_ties,omitempty"`
-	// Buckets counts the durations by their bucket's lowest.
+	// Buckets counts the durations in each bucket. The key is the bucket's lower bound.
 	Buckets map[time.Duration]uint64 `json:"buckets,omitempty"`
 }
 
@@ -44,13 +44,14 @@ func (h *Histogram) Add(d time.Duration) {
 	h.Buckets[d&^(bucketWidth(d)-1)]++
 }
 
-// Percentile returns the least duration that p percent do not exceed. The
+// Percentile returns the shortest duration that p percent of the durations do not exceed. The
 // histogram must not be empty.
 func (h *Histogram) Percentile(p float64) time.Duration {
 	wanted := uint64(math.Ceil(p * float64(h.Count) / 100))
 	var seen uint64
 	for _, lowest := range slices.Sorted(maps.Keys(h.Buckets)) {
-		if seen += h.Buckets[lowest]; seen >= wanted {
+		seen += h.Buckets[lowest]
+		if seen >= wanted {
 			return max(h.Min, min(lowest+bucketWidth(lowest)/2, h.Max))
 		}
 	}

@@ -17,8 +17,7 @@ import (
 // maxRanks bounds the size that a record may claim for its communicator.
 const maxRanks = 1 << 24
 
-// Load reads the records in a result folder, oldest first. A folder without
-// collectives has none.
+// Load reads the records in a result folder, oldest first. A folder without collectives has none.
 func Load(dir string) ([]Rank, error) {
 	entries, err := os.ReadDir(filepath.Join(dir, Folder))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -47,7 +46,7 @@ func (r *Rank) read() error {
 	if err != nil {
 		return errors.Unwrap(err)
 	}
-	// A newer file may fit none of our types, and still gives its version.
+	// The version is checked before the error, because a newer format may not fit our types.
 	err = json.Unmarshal(data, r)
 	switch {
 	case r.Version > Version:
@@ -59,18 +58,15 @@ func (r *Rank) read() error {
 	case r.Rank < 0 || r.Rank >= r.Ranks || r.Ranks > maxRanks:
 		return fmt.Errorf("damaged record: rank %d of %d", r.Rank, r.Ranks)
 	}
-	texts := []*string{&r.Communicator, &r.Name, &r.Host}
-	for i := range r.Operations {
-		texts = append(texts, &r.Operations[i].Name)
+	r.Communicator, r.Name, r.Host = safetext.Clean(r.Communicator), safetext.Clean(r.Name), safetext.Clean(r.Host)
+	for i, o := range r.Operations {
+		r.Operations[i].Name = safetext.Clean(o.Name)
 	}
-	for i := range r.Problems {
-		texts = append(texts, &r.Problems[i])
+	for i, problem := range r.Problems {
+		r.Problems[i] = safetext.Clean(problem)
 	}
 	if r.Wait != nil {
-		texts = append(texts, &r.Wait.Operation)
-	}
-	for _, text := range texts {
-		*text = safetext.Clean(*text)
+		r.Wait.Operation = safetext.Clean(r.Wait.Operation)
 	}
 	return nil
 }

@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// Report sets the ranks of each communicator side by side.
+// Report compares the ranks of each communicator.
 type Report struct {
 	Version       int            `json:"version"`
 	Communicators []Communicator `json:"communicators"`
-	// Problems are those that the plugin met, in any process.
+	// Problems are the failures that the plugin reported, in any process.
 	Problems     []string `json:"problems,omitempty"`
 	OmittedSpans uint64   `json:"omitted_spans,omitempty"`
 	// Earlier counts the communicators of earlier jobs, which are left out.
@@ -61,13 +61,15 @@ type Times struct {
 	P90       time.Duration `json:"p90_ns"`
 	P99       time.Duration `json:"p99_ns"`
 	Max       time.Duration `json:"max_ns"`
-	// The bandwidths are in bytes per second, and nil if they cannot be known.
+	// Algorithm is bytes over time, and Bus is the load that this puts on the links. Both are in
+	// bytes per second, and nil if they cannot be known.
 	Algorithm *float64 `json:"algorithm_bandwidth,omitempty"`
 	Bus       *float64 `json:"bus_bandwidth,omitempty"`
 }
 
-// NewReport takes records oldest first. If the folder was used again, it leaves
-// out what had ended before the newest wavecount stat's first communicator began.
+// NewReport makes a report of records that are sorted oldest first. If several runs of `wavecount
+// stat` wrote to the same folder, it leaves out the communicators that were last written before the
+// newest run created its first one.
 func NewReport(ranks []Rank) *Report {
 	var began time.Time
 	if len(ranks) > 0 {
@@ -96,7 +98,7 @@ func newReport(ranks []Rank, wanted func(*Rank) bool) (_ *Report, left int) {
 			left++
 			continue
 		}
-		c.sumUp()
+		c.summarize()
 		report.Communicators = append(report.Communicators, *c)
 		for _, r := range records {
 			report.Problems = append(report.Problems, r.Problems...)
@@ -107,23 +109,23 @@ func newReport(ranks []Rank, wanted func(*Rank) bool) (_ *Report, left int) {
 	return report, left
 }
 
-// communicators groups the records. A rank that comes up again under the same
-// hash belongs to a new communicator.
+// communicators groups the records by communicator. Hashes can repeat, so a second record with the
+// same hash and rank begins a new communicator.
 func communicators(ranks []Rank) (all []*Communicator) {
 	type identity struct {
 		hash  string
 		ranks int
 	}
-	lives := map[identity][]*Communicator{}
+	byIdentity := map[identity][]*Communicator{}
 	for i := range ranks {
 		r := &ranks[i]
 		id := identity{r.Communicator, r.Ranks}
-		life := slices.IndexFunc(lives[id], func(c *Communicator) bool { return c.records[r.Rank] == nil })
-		if life < 0 {
+		at := slices.IndexFunc(byIdentity[id], func(c *Communicator) bool { return c.records[r.Rank] == nil })
+		if at < 0 {
 			c := &Communicator{ID: r.Communicator, Name: r.Name, Ranks: r.Ranks, records: map[int]*Rank{}}
-			life, lives[id], all = len(lives[id]), append(lives[id], c), append(all, c)
+			at, byIdentity[id], all = len(byIdentity[id]), append(byIdentity[id], c), append(all, c)
 		}
-		lives[id][life].records[r.Rank] = r
+		byIdentity[id][at].records[r.Rank] = r
 	}
 	return all
 }
@@ -141,7 +143,7 @@ func (c *Communicator) inOrder() []*Rank {
 	return slices.SortedFunc(maps.Values(c.records), func(a, b *Rank) int { return a.Rank - b.Rank })
 }
 
-func (c *Communicator) sumUp() {
+func (c *Communicator) summarize() {
 	c.Missing, c.Operations = c.Ranks-len(c.records), []Table{}
 	rows := map[string][]Row{}
 	for _, r := range c.inOrder() {

@@ -11,8 +11,8 @@ import (
 	"github.com/wavecount/wavecount/internal/text/table"
 )
 
-// WriteText lists at most top communicators and top ranks of each, or all if top
-// is 0. Those with a finding are never left out.
+// WriteText lists at most top communicators and top ranks of each, or all if top is 0. A
+// communicator or rank that is stuck or straggling is shown even beyond that limit.
 func (r *Report) WriteText(w io.Writer, top int) error {
 	var b strings.Builder
 	hidden := 0
@@ -62,7 +62,7 @@ func (c *Communicator) writeText(b *strings.Builder, top int) {
 	hidden := 0
 	for _, o := range c.Operations {
 		for i, row := range o.Rows {
-			if top > 0 && i >= top && !c.names(row.Rank, top) {
+			if top > 0 && i >= top && !c.blames(row.Rank, top) {
 				hidden++
 				continue
 			}
@@ -76,8 +76,8 @@ func (c *Communicator) writeText(b *strings.Builder, top int) {
 	}
 }
 
-// names reports whether a rank is the straggler or among the first stuck ones.
-func (c *Communicator) names(rank, limit int) bool {
+// blames reports whether a rank is the straggler or among the first stuck ones.
+func (c *Communicator) blames(rank, limit int) bool {
 	return c.Straggler != nil && c.Straggler.Rank == rank ||
 		c.Stuck != nil && slices.Contains(c.Stuck.Ranks[:min(limit, len(c.Stuck.Ranks))], rank)
 }
@@ -134,7 +134,7 @@ func formatBandwidth(x float64) string {
 	return strconv.FormatFloat(x, 'f', 3, 64)
 }
 
-// formatTime keeps three digits.
+// formatTime rounds a duration to three significant digits.
 func formatTime(d time.Duration) string {
 	unit := time.Duration(1)
 	for d/unit >= 1000 {

@@ -1,4 +1,5 @@
-// Package eventname parses event names: [component:::]NAME[:key=value]...
+// Package eventname parses and writes event names: [component:::]NAME[:key=value]... The component
+// names a backend, and each key=value is called a qualifier.
 package eventname
 
 import (
@@ -11,18 +12,19 @@ import (
 	"github.com/wavecount/wavecount/internal/limits"
 )
 
-// The components that are not a GPU driver's name.
+// These two components have a special meaning in names.
 const (
-	// GPU is the component of portable names.
+	// GPU is the component of the [Portable] names, and stands for the machine's GPU backend.
 	GPU = "gpu"
-	// CPU is the component of the CPU driver.
+	// CPU is the component of the built-in CPU driver. It is only a name: to tell whether a device
+	// is a CPU, look at its [driver.DeviceKind].
 	CPU = "perf"
 )
 
 // Portable lists the names that every GPU driver maps to its own counters.
 var Portable = []string{driver.Waves, driver.Instructions, driver.BytesRead, driver.BytesWritten, driver.Busy}
 
-// aliases are PAPI's names for our components.
+// aliases maps the component names of the C library PAPI to ours.
 var aliases = map[string]string{"rocp_sdk": "rocm", "perf_event": CPU}
 
 // Name is a parsed event name.
@@ -34,7 +36,7 @@ type Name struct {
 	driver.Name
 }
 
-// Parse reads a name. An error is an ErrInvalidName that quotes the bad token.
+// Parse reads a name. An error is a [driver.ErrInvalidName] that quotes the bad token.
 func Parse(text string) (Name, error) {
 	if len(text) > limits.NameBytes {
 		return Name{}, invalid(fmt.Sprintf("%.40q... has %d bytes, and the limit is %d", text, len(text), limits.NameBytes))
@@ -50,7 +52,8 @@ func Parse(text string) (Name, error) {
 			name.Component = alias
 		}
 	}
-	// PAPI writes CPU events with the name of their PMU, as in perf::TASK-CLOCK.
+	// PAPI writes CPU events with the name of their counting unit and two colons, as in
+	// perf::TASK-CLOCK.
 	if after, found := strings.CutPrefix(rest, CPU+"::"); found && (name.Component == "" || name.Component == CPU) {
 		name.Component, rest = CPU, after
 	}
@@ -68,7 +71,7 @@ func Parse(text string) (Name, error) {
 	}
 
 	if name.Component == "" && strings.HasPrefix(name.Base, "PAPI_") && !strings.HasPrefix(name.Base, "PAPI_CUDA_") {
-		name.Component = CPU // a preset, such as PAPI_TOT_CYC
+		name.Component = CPU // one of PAPI's standard CPU events, such as PAPI_TOT_CYC
 	}
 	name.Portable = name.Component != CPU && slices.Contains(Portable, name.Base)
 	if name.Portable && len(name.Qualifiers) > 0 {
@@ -124,8 +127,8 @@ func checkToken(text, what, token string) error {
 // MeansAnyGPU reports whether the name leaves it to the library to find the GPU's backend.
 func (n Name) MeansAnyGPU() bool { return n.Component == "" || n.Component == GPU }
 
-// NamesDevice reports whether a name was written with a device. A parsed [Name] does not show
-// that, because a missing device is read as device 0.
+// NamesDevice reports whether a name was written with a device. A parsed [Name] does not show that,
+// because a missing device is read as device 0.
 func NamesDevice(text string) bool { return strings.Contains(strings.ToLower(text), devicePrefix) }
 
 func invalid(detail string) error {

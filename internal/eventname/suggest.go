@@ -9,9 +9,9 @@ import (
 
 const suggestions = 3
 
-// Suggest returns the few candidates that a mistyped name most likely meant.
-// Letter case is ignored, and so is a suffix such as ".sum" on either side. The
-// name's own suffix is kept in the answer.
+// Suggest returns the few candidates that a mistyped name most likely meant. It ignores letter
+// case, and a suffix such as ".sum" on the name or a candidate. A candidate in NVIDIA's style,
+// which has "__" in it, is returned with the name's own suffix.
 func Suggest(name string, candidates iter.Seq[string]) []string {
 	type match struct {
 		name     string
@@ -33,7 +33,7 @@ func Suggest(name string, candidates iter.Seq[string]) []string {
 			if len(stem) < 4 || !strings.Contains(other, stem) {
 				continue
 			}
-			distance = limit + len(other) - len(stem) // part of a name ranks below any typo
+			distance = limit + len(other) - len(stem) // a candidate that merely contains the name ranks below any typo
 		}
 		if dotted && strings.Contains(otherStem, "__") && otherStem+"."+suffix != name {
 			candidate = otherStem + "." + suffix
@@ -54,7 +54,8 @@ func Suggest(name string, candidates iter.Seq[string]) []string {
 	return names
 }
 
-// editDistance counts insertions, deletions, changes and swaps of neighbours.
+// editDistance counts the insertions, deletions, changes and swaps of neighbours that turn a into
+// b.
 func editDistance(a, b string) int {
 	older, old, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
 	for j := range row {

@@ -8,8 +8,8 @@ import (
 	"github.com/hashicorp/go-multierror"
 )
 
-// Join returns nil if every error is nil, the error itself if there is one, and
-// otherwise a *multierror.Error that prints on one line.
+// Join returns nil if every error is nil, the error itself if there is one, and otherwise a
+// [*multierror.Error] that prints on one line.
 func Join(errs ...error) error {
 	all := multierror.Append(nil, errs...)
 	switch all.Len() {

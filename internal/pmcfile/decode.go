@@ -15,11 +15,11 @@ import (
 
 var lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u2028", "\n", "\u2029", "\n")
 
-// codeFence comes along when an example is copied from Markdown.
+// codeFence matches the fence lines that are often copied with an example from Markdown.
 var codeFence = regexp.MustCompile("(?m)^```\\w* *$")
 
-// decode returns the file as UTF-8 with "\n" for line ends, and without the
-// invisible characters that editors and web pages leave in text.
+// decode returns the file as UTF-8 with "\n" for line ends, and without the invisible characters
+// that editors and web pages leave in text.
 func (r *reader) decode(data []byte) (string, error) {
 	data, err := guessEncoding(data).NewDecoder().Bytes(data)
 	if err != nil {
@@ -43,8 +43,8 @@ func (r *reader) decode(data []byte) (string, error) {
 	return codeFence.ReplaceAllString(text, ""), nil
 }
 
-// guessEncoding goes by the byte order mark or, as YAML does, by the zero bytes
-// of the first character, which is ASCII in every file that makes sense.
+// guessEncoding decides by the byte order mark or, as YAML does, by the zero bytes of the first
+// character, which is ASCII in every file that makes sense.
 func guessEncoding(data []byte) encoding.Encoding {
 	has := func(offset int, prefix string) bool {
 		return len(data) > offset && bytes.HasPrefix(data[offset:], []byte(prefix))
@@ -61,7 +61,7 @@ func guessEncoding(data []byte) encoding.Encoding {
 	case has(0, "\xef\xbb\xbf"), utf8.Valid(data):
 		return utf16.UTF8
 	}
-	// Names are ASCII, so a wrong guess here spoils no more than a comment.
+	// Names are ASCII, so a wrong guess here can only garble a comment.
 	return charmap.Windows1252
 }
 

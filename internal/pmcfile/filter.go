@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -18,8 +17,8 @@ const maxPatternBytes = 16 << 10
 
 // Filter chooses the launches that a job counts. The zero value chooses all.
 type Filter struct {
-	// Include and Exclude are nil if not given. Each may match anywhere in a
-	// kernel's demangled name.
+	// Include and Exclude are nil if not given. Each may match anywhere in a kernel's demangled
+	// name.
 	Include, Exclude *regexp.Regexp
 	Iterations       Ranges
 }
@@ -29,26 +28,14 @@ func (f Filter) IsZero() bool {
 	return f.Include == nil && f.Exclude == nil && len(f.Iterations) == 0
 }
 
-// Match reports whether a launch is counted. The launches of each kernel are
-// numbered apart, from 1.
-func (f Filter) Match(kernel string, iteration uint64) bool {
-	return f.Iterations.Contains(iteration) &&
-		(f.Include == nil || f.Include.MatchString(kernel)) &&
-		(f.Exclude == nil || !f.Exclude.MatchString(kernel))
-}
-
-// Range is the iterations from First to Last, both included.
+// Range is the iterations from First to Last, both included. An iteration is a launch's number
+// among the launches of the same kernel, from 1.
 type Range struct{ First, Last uint64 }
 
 // Ranges is a union of ranges. With none, it holds every iteration.
 type Ranges []Range
 
-// Contains reports whether the iteration is chosen.
-func (rs Ranges) Contains(iteration uint64) bool {
-	return len(rs) == 0 || slices.ContainsFunc(rs, func(r Range) bool { return r.First <= iteration && iteration <= r.Last })
-}
-
-// String returns a form that ParseRanges reads, such as "1,8-12".
+// String returns a form that [ParseRanges] reads, such as "1,8-12".
 func (rs Ranges) String() string {
 	parts := make([]string, len(rs))
 	for i, r := range rs {
@@ -62,8 +49,8 @@ func (rs Ranges) String() string {
 
 var dash = regexp.MustCompile(`\s*[\p{Pd}\x{2212}]\s*`)
 
-// ParseRanges reads rocprofv3's iteration ranges, such as "[1, 3, [8-12]]". As
-// there, brackets only separate: "[1, 3]" does not hold 2.
+// ParseRanges reads rocprofv3's iteration ranges, such as "[1, 3, [8-12]]". As in that tool,
+// brackets only separate numbers, so "[1, 3]" does not hold 2.
 func ParseRanges(text string) (Ranges, error) {
 	var ranges Ranges
 	separates := func(c rune) bool { return isSeparator(c) || c == '[' || c == ']' }
@@ -108,13 +95,14 @@ func (r *reader) compilePattern(pattern string) (*regexp.Regexp, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.patternSteps += steps(tree); r.patternSteps > limits.FileBytes {
+	r.patternSteps += steps(tree)
+	if r.patternSteps > limits.FileBytes {
 		return nil, errors.New("with their repeats written out, the file's patterns are too large")
 	}
 	return regexp.Compile(pattern)
 }
 
-// steps is about the size of the program that a pattern compiles to.
+// steps estimates the size of the program that a pattern compiles to.
 func steps(tree *syntax.Regexp) int {
 	n := 1
 	if tree.Op == syntax.OpLiteral {

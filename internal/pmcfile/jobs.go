@@ -29,7 +29,8 @@ type entry struct {
 
 var keySeparators = strings.NewReplacer("-", "_", " ", "_")
 
-// entries lists a mapping's own keys, and then those that "<<" merges in.
+// entries lists a mapping's own keys, and then those that YAML's "<<" key merges in from other
+// mappings.
 func (r *reader) entries(mapping *yaml.Node) ([]entry, error) {
 	var list []entry
 	var merged []*yaml.Node
@@ -63,7 +64,7 @@ func (r *reader) entries(mapping *yaml.Node) ([]entry, error) {
 	return list, nil
 }
 
-// items returns a list's items. One value stands for the list of just itself.
+// items returns a list's items, without the nulls. A single value counts as a list of one.
 func items(n *yaml.Node) []*yaml.Node {
 	if n.Kind != yaml.SequenceNode {
 		n = &yaml.Node{Content: []*yaml.Node{n}}
@@ -72,8 +73,9 @@ func items(n *yaml.Node) []*yaml.Node {
 }
 
 func (r *reader) readJobs(root *yaml.Node) error {
+	noJobs := r.problem(root.Line, `there is no "jobs"; %s`, wantJobs)
 	if root.Kind != yaml.MappingNode {
-		return r.problem(root.Line, `there is no "jobs"; %s`, wantJobs)
+		return noJobs
 	}
 	top, err := r.entries(root)
 	if err != nil {
@@ -94,7 +96,7 @@ func (r *reader) readJobs(root *yaml.Node) error {
 	}
 	switch {
 	case line == 0:
-		return r.problem(root.Line, `there is no "jobs"; %s`, wantJobs)
+		return noJobs
 	case len(r.file.Jobs) == 0:
 		return r.problem(line, "no job names an event; %s", wantJobs)
 	}
@@ -167,16 +169,7 @@ func (r *reader) groups(e entry) ([]Group, error) {
 		if len(lists) > 1 && !isList(list) {
 			return nil, r.problem(list.Line, `each group under %s must be a list, as in [["SQ_WAVES"], ["GRBM_COUNT"]]`, quote(e.written))
 		}
-		builder := r.newGroup(list.Line)
-		for _, event := range items(list) {
-			if event.Kind != yaml.ScalarNode {
-				return nil, r.problem(event.Line, `expected an event name; check the indentation, and write no space after the ":" of a qualifier`)
-			}
-			if err := builder.add(event.Line, event.Value); err != nil {
-				return nil, err
-			}
-		}
-		group, err := builder.finish()
+		group, err := r.group(list.Line, items(list)...)
 		if err != nil {
 			return nil, err
 		}
@@ -201,7 +194,8 @@ func (r *reader) pattern(e entry) (*regexp.Regexp, error) {
 	return compiled, nil
 }
 
-// ranges also reads lists, which is what YAML makes of an unquoted [1, [8-12]].
+// ranges reads iteration ranges from a string or from nested lists, which is what YAML makes of an
+// unquoted [1, [8-12]].
 func (r *reader) ranges(e entry, n *yaml.Node) (Ranges, error) {
 	var all Ranges
 	for _, item := range items(n) {
@@ -211,7 +205,8 @@ func (r *reader) ranges(e entry, n *yaml.Node) (Ranges, error) {
 		case yaml.SequenceNode:
 			some, err = r.ranges(e, item)
 		case yaml.ScalarNode:
-			if some, err = ParseRanges(item.Value); err != nil {
+			some, err = ParseRanges(item.Value)
+			if err != nil {
 				err = r.problem(item.Line, "%s: %v", e.key, err)
 			}
 		default:

@@ -1,7 +1,8 @@
-// Package pmcfile reads rocprofv3's input files: "pmc:" text, YAML and JSON.
+// Package pmcfile reads the input files of AMD's profiler rocprofv3, which list the events to
+// count. They are YAML, JSON, or text with lines such as "pmc: SQ_WAVES", where "pmc" stands for
+// performance counters.
 //
-// It checks a file's form. Whether its events exist, and fit in one pass, is
-// for a device to say.
+// It checks only a file's form. A device decides whether the events exist and fit in one pass.
 package pmcfile
 
 import (
@@ -53,8 +54,8 @@ func (p Problem) Error() string {
 	return fmt.Sprintf("%s: line %d: %s", p.File, p.Line, p.Text)
 }
 
-// Load reads and parses a file, which may be a pipe. It never reads much more
-// than the largest size allowed.
+// Load reads and parses a file, which may be a pipe. It never reads much more than the largest size
+// allowed.
 func Load(path string) (*File, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -73,8 +74,8 @@ var (
 	looksLikeYAML = regexp.MustCompile(`(?im)^\s*["']?jobs["']?\s*:`)
 )
 
-// Parse parses the contents of a file. The name appears in messages, and its
-// extension decides the format where the contents do not. An error is a Problem.
+// Parse parses the contents of a file. The name appears in messages, and its extension decides the
+// format where the contents do not. An error is a [Problem].
 func Parse(name string, data []byte) (*File, error) {
 	r := &reader{name: name}
 	if err := r.read(data); err != nil {
@@ -86,7 +87,7 @@ func Parse(name string, data []byte) (*File, error) {
 	return &r.file, nil
 }
 
-// maxWarnings keeps the wrong file, such as a log, from flooding the terminal.
+// maxWarnings keeps a file that was given by mistake, such as a log, from flooding the terminal.
 const maxWarnings = 100
 
 // reader holds the state of one Parse.
@@ -123,7 +124,7 @@ func (r *reader) read(data []byte) error {
 	extension := strings.ToLower(filepath.Ext(r.name))
 	namedYAML := extension == ".yaml" || extension == ".yml"
 	switch {
-	case namedYAML && !json.Valid([]byte(text)): // YAML's flow style begins as JSON does
+	case namedYAML && !json.Valid([]byte(text)): // YAML may begin with "{" too, so this case comes first
 		return r.readYAML(text)
 	case extension == ".json" || looksLikeJSON.MatchString(text):
 		return r.readJSON(text)

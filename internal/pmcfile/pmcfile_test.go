@@ -243,22 +243,15 @@ func TestLoad(t *testing.T) {
 	require.ErrorContains(t, err, "1 MiB")
 }
 
-func TestFilterMatch(t *testing.T) {
+func TestAJobsFilter(t *testing.T) {
 	f, err := Parse("a.yml", []byte("jobs:\n- {pmc: A, kernel_include_regex: _kernel, kernel_exclude_regex: ^mul, kernel_iteration_range: '[1, 3, [8-9]]'}\n- pmc: A"))
 	require.NoError(t, err)
 	some, all := f.Jobs[0].Filter, f.Jobs[1].Filter
 	assert.False(t, some.IsZero())
 	assert.True(t, all.IsZero())
-	assert.True(t, all.Match("anything", 7))
-	assert.False(t, some.Match("mul_kernel(int)", 1))
-	assert.False(t, some.Match("copy", 1))
-	var chosen []uint64
-	for i := range uint64(12) {
-		if some.Match("add_kernel(int)", i) {
-			chosen = append(chosen, i)
-		}
-	}
-	assert.Equal(t, []uint64{1, 3, 8, 9}, chosen)
+	assert.Equal(t, "_kernel", some.Include.String())
+	assert.Equal(t, "^mul", some.Exclude.String())
+	assert.Equal(t, Ranges{{1, 1}, {3, 3}, {8, 9}}, some.Iterations)
 }
 
 func TestVendorSamples(t *testing.T) {

@@ -1,6 +1,10 @@
 package pmcfile
 
-import "strings"
+import (
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
 
 // readText makes a job of each "pmc:" line.
 func (r *reader) readText(text string) error {
@@ -8,7 +12,8 @@ func (r *reader) readText(text string) error {
 	for line := range strings.Lines(text) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
-		if line = strings.TrimFunc(line, isSeparator); line == "" {
+		line = strings.TrimFunc(line, isSeparator)
+		if line == "" {
 			continue
 		}
 		key, events, found := strings.Cut(line, ":")
@@ -17,11 +22,7 @@ func (r *reader) readText(text string) error {
 			r.warn(number, "%s is ignored: %s", quote(line), whyIgnored(key))
 			continue
 		}
-		builder := r.newGroup(number)
-		if err := builder.add(number, events); err != nil {
-			return err
-		}
-		group, err := builder.finish()
+		group, err := r.group(number, &yaml.Node{Kind: yaml.ScalarNode, Line: number, Value: events})
 		if err != nil {
 			return err
 		}
@@ -37,7 +38,8 @@ func (r *reader) readText(text string) error {
 	return r.problem(first, `no line begins with "pmc:"; write a line such as "pmc: SQ_WAVES GRBM_COUNT"`)
 }
 
-// whyIgnored points those who come from the older rocprof to what replaces its keys.
+// whyIgnored explains a line that has no effect. For a key that only the tool before rocprofv3
+// knew, it says what to write instead.
 func whyIgnored(key string) string {
 	switch key {
 	case "gpu":

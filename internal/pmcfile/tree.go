@@ -16,7 +16,7 @@ import (
 
 // This file turns YAML and JSON into one kind of tree: YAML nodes without aliases.
 
-// maxExpandedBytes is more than any file without aliases can come to.
+// maxExpandedBytes bounds a file with its aliases written out. No file without aliases reaches it.
 const maxExpandedBytes = 2 * limits.FileBytes
 
 var yamlError = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
@@ -77,14 +77,15 @@ func (r *reader) tooDeep(line int) Problem {
 	return r.problem(line, "nested more than the limit of %d deep", limits.Nesting)
 }
 
-// expand replaces each alias by its target. It charges the budget for every use
-// of a node, so that aliases cannot make a small file stand for a huge one.
+// expand replaces each alias by its target. It subtracts a node's size from the budget each time
+// that the node is used, so that aliases cannot make a small file stand for a huge one.
 func (r *reader) expand(n *yaml.Node, depth int, budget *int) error {
-	if *budget -= 1 + len(n.Value); *budget < 0 {
+	*budget -= 1 + len(n.Value)
+	if *budget < 0 {
 		return r.problem(n.Line, "with its aliases written out, the file is larger than the limit of %d MiB", maxExpandedBytes>>20)
 	}
 	if n.Kind != yaml.ScalarNode && depth > limits.Nesting {
-		return r.tooDeep(n.Line) // as an alias inside its own anchor always is
+		return r.tooDeep(n.Line) // this also ends the recursion of an alias that refers to itself
 	}
 	for i, child := range n.Content {
 		if child.Kind == yaml.AliasNode {
@@ -99,8 +100,8 @@ func (r *reader) expand(n *yaml.Node, depth int, budget *int) error {
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
 
-// readJSON does not go through the YAML parser, which refuses some JSON, such
-// as the escape "\/", and accepts much that is not.
+// readJSON does not go through the YAML parser, which refuses some JSON, such as the escape "\/",
+// and accepts much that is not.
 func (r *reader) readJSON(text string) error {
 	if err := json.Unmarshal([]byte(text), new(json.RawMessage)); err != nil {
 		return r.jsonProblem(text, err)

@@ -30,8 +30,8 @@ func SelfArgs(t *testing.T) []string {
 	return args
 }
 
-// Rerun runs this test again, alone, in a child whose whole environment is env.
-// It skips if the child did, and fails unless the child passed.
+// Rerun runs this test again, alone, in a child whose whole environment is env. It skips if the
+// child did, and fails unless the child passed.
 func Rerun(t *testing.T, env []string) {
 	t.Helper()
 	args := SelfArgs(t)

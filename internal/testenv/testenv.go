@@ -1,5 +1,5 @@
-// Package testenv decides, in one place, when a test may skip for want of
-// something, and builds the C that tests load.
+// Package testenv decides whether a test skips or fails when a tool, a file or a GPU is missing. It
+// also compiles the C code that tests load, and reruns a test in a process of its own.
 package testenv
 
 import (
@@ -11,7 +11,7 @@ import (
 	"testing"
 )
 
-// Missing skips the test for want of a tool that CI installs. In CI it fails.
+// Missing skips a test that lacks something that CI installs. In CI it fails the test instead.
 func Missing(tb testing.TB, what string) {
 	tb.Helper()
 	if os.Getenv("CI") != "" {
@@ -20,7 +20,7 @@ func Missing(tb testing.TB, what string) {
 	tb.Skipf("needs %s", what)
 }
 
-// Tool returns the path of a program on PATH, or calls Missing.
+// Tool returns the path of a program on PATH, or calls [Missing].
 func Tool(tb testing.TB, name string) string {
 	tb.Helper()
 	path, err := exec.LookPath(name)
@@ -30,7 +30,7 @@ func Tool(tb testing.TB, name string) string {
 	return path
 }
 
-// Dir returns the folder that an environment variable names, or calls Missing.
+// Dir returns the folder that an environment variable names, or calls [Missing].
 func Dir(tb testing.TB, variable, what string) string {
 	tb.Helper()
 	dir := os.Getenv(variable)
@@ -40,8 +40,8 @@ func Dir(tb testing.TB, variable, what string) string {
 	return dir
 }
 
-// NoHardware skips a test that needs a backend's hardware. It fails instead if
-// WAVECOUNT_REQUIRE, a comma-separated list, names the backend.
+// NoHardware skips a test that needs a backend's hardware. It fails instead if WAVECOUNT_REQUIRE, a
+// comma-separated list, names the backend.
 func NoHardware(tb testing.TB, backend string, reason error) {
 	tb.Helper()
 	if slices.Contains(strings.Split(os.Getenv("WAVECOUNT_REQUIRE"), ","), backend) {
@@ -50,8 +50,8 @@ func NoHardware(tb testing.TB, backend string, reason error) {
 	tb.Skipf("needs %s hardware: %v", backend, reason)
 }
 
-// Data returns a path inside the folder of AMD's files that WAVECOUNT_TESTDATA
-// names. Those files are not ours to ship, so the test skips without them.
+// Data returns a path inside the folder of AMD's files that WAVECOUNT_TESTDATA names. Those files
+// are not ours to ship, so the test skips without them.
 func Data(tb testing.TB, name string) string {
 	tb.Helper()
 	dir := os.Getenv("WAVECOUNT_TESTDATA")
@@ -61,15 +61,11 @@ func Data(tb testing.TB, name string) string {
 	return filepath.Join(dir, name)
 }
 
-// CC runs the C compiler with warnings as errors, or calls Missing.
+// CC runs the C compiler with warnings as errors, or calls [Missing].
 func CC(tb testing.TB, args ...string) {
 	tb.Helper()
-	cc, err := exec.LookPath("cc")
-	if err != nil {
-		Missing(tb, "a C compiler (cc)")
-	}
 	args = append([]string{"-std=gnu11", "-Wall", "-Wextra", "-Werror", "-pthread"}, args...)
-	if out, err := exec.CommandContext(tb.Context(), cc, args...).CombinedOutput(); err != nil {
+	if out, err := exec.CommandContext(tb.Context(), Tool(tb, "cc"), args...).CombinedOutput(); err != nil {
 		tb.Fatalf("cc %s: %v\n%s", strings.Join(args, " "), err, out)
 	}
 }

@@ -1,5 +1,5 @@
-// Package backend opens the library as the commands and benchmarks do: on the
-// backend that the user named, or on the GPU that is there, or else on emu.
+// Package backend opens the library as the commands and benchmarks do: on the backend that the user
+// named, or on the machine's GPU, or else on emu, the software GPU.
 package backend
 
 import (
@@ -32,14 +32,15 @@ var Names = []string{Auto, ROCm, CUDA, Emu}
 // Session is an open library and the GPU backend that it has.
 type Session struct {
 	*counters.Library
-	// Name is never Auto. With two vendors' GPUs it is the first that opened.
+	// Name is the backend's name, and never [Auto]. If the machine has GPUs of two vendors, it is
+	// the first backend that opened.
 	Name string
 	// Emu is the software GPU, or nil on a real one.
 	Emu *emu.Device
 }
 
-// Open opens the named backend. Auto takes emu only when the machine has no GPU
-// driver at all, and says so on notices. A GPU that fails is an error.
+// Open opens the named backend. [Auto] falls back to emu only when the machine has no GPU driver at
+// all, and then writes a line to notices. A GPU that is there but fails is an error.
 func Open(ctx context.Context, name string, notices io.Writer, options ...counters.Option) (*Session, error) {
 	s := &Session{Name: name}
 	all := slices.Clip(options)
@@ -51,10 +52,11 @@ func Open(ctx context.Context, name string, notices io.Writer, options ...counte
 	default:
 		all = append(all, counters.WithBackend(name))
 	}
-	var err error
-	if s.Library, err = counters.Open(ctx, all...); err != nil {
+	lib, err := counters.Open(ctx, all...)
+	if err != nil {
 		return nil, err
 	}
+	s.Library = lib
 	if name != Auto {
 		return s, nil
 	}
@@ -82,7 +84,7 @@ func (s *Session) Device(ctx context.Context, index int) (counters.Device, error
 	return counters.Device{}, multi.Join(err, fmt.Errorf("%w: %s has no device %d", counters.ErrNoDevice, s.Name, index))
 }
 
-// NewRuntime loads the known-answer kernels on one of the session's GPUs.
+// NewRuntime loads the test kernels, whose counts are known, on one of the session's GPUs.
 func (s *Session) NewRuntime(device int) (kernels.Runtime, error) {
 	switch s.Name {
 	case ROCm:

@@ -1,5 +1,5 @@
-// Package safetext keeps names that come from a measured program harmless,
-// wherever they are shown.
+// Package safetext escapes names that come from a measured program, so that they cannot send
+// commands to a terminal or run as formulas in a spreadsheet.
 package safetext
 
 import (
@@ -10,9 +10,9 @@ import (
 	"unicode/utf8"
 )
 
-// Clean returns one line of valid UTF-8 that does nothing to a terminal. Control
-// and invisible characters and invalid bytes become Go escapes, such as \n and
-// \xff. Everything else stays, so cleaning twice changes nothing more.
+// Clean returns one line of valid UTF-8 that does nothing to a terminal. Control and invisible
+// characters and invalid bytes become Go escapes, such as \n and \xff. Everything else stays, so
+// cleaning twice changes nothing more.
 func Clean(text string) string {
 	if utf8.ValidString(text) && !strings.ContainsFunc(text, unsafeRune) {
 		return text
@@ -36,8 +36,8 @@ func Clean(text string) string {
 
 func unsafeRune(r rune) bool { return !unicode.IsGraphic(r) }
 
-// Cell is Clean for a spreadsheet: text that would be taken for a formula gets
-// an apostrophe in front. So does text that has one, which lets FromCell undo it.
+// Cell is [Clean] for a spreadsheet cell: text that would be taken for a formula gets an apostrophe
+// in front. So does text that already begins with one, which lets [FromCell] undo it.
 func Cell(text string) string {
 	text = Clean(text)
 	if needsApostrophe(text) {
@@ -46,7 +46,7 @@ func Cell(text string) string {
 	return text
 }
 
-// FromCell returns the clean text that Cell was given.
+// FromCell returns the clean text that [Cell] was given.
 func FromCell(cell string) string {
 	if text, found := strings.CutPrefix(cell, "'"); found && needsApostrophe(text) {
 		cell = text

@@ -17,11 +17,12 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// launches is enough to tell a read that lags one kernel from one that is empty.
+// launches is how many kernels a trial runs. It is enough to tell reads that lag one kernel behind
+// from reads that count nothing.
 const launches = 3
 
-// Child answers one request of Examine, on w. What it finds wrong is part of
-// the answer, and no error.
+// Child is the body of a child process of [Examine]. It writes the answer to one request on w.
+// Anything that it finds wrong with the machine is part of the answer, not an error.
 func Child(ctx context.Context, argument string, w io.Writer) error {
 	c := &child{w: w}
 	if err := json.Unmarshal([]byte(argument), &c.request); err != nil {
@@ -42,7 +43,7 @@ type child struct {
 	request
 	message
 	w      io.Writer
-	failed error // of writing to w
+	failed error // the first error from writing to w
 }
 
 // begin tells the parent of a step, so that it can say where a child hung.
@@ -68,7 +69,7 @@ func (c *child) withSession(ctx context.Context, use func(context.Context, *back
 	return multi.Join(err, session.Close())
 }
 
-// ifAbsent is the remedy for a GPU that is not seen, where the driver has no better one.
+// ifAbsent holds the remedy for a backend that finds no GPU, for when its driver gives none.
 var ifAbsent = map[string]string{
 	backend.ROCm: "if the machine has an AMD GPU, load the amdgpu module, give a container /dev/kfd and /dev/dri, and check ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES",
 	backend.CUDA: "if the machine has an NVIDIA GPU, install its driver, start a container with --gpus, and check CUDA_VISIBLE_DEVICES",
@@ -107,7 +108,7 @@ func (c *child) inventory(ctx context.Context, session *backend.Session) error {
 		}
 	}
 	if c.Survey.Devices != nil {
-		return nil // the failure, if any, is the CPU backend's, which has its own survey
+		return nil // any error came from the CPU backend, which has a survey of its own
 	}
 	return err
 }
@@ -138,7 +139,7 @@ func (c *child) try(ctx context.Context, session *backend.Session) (err error) {
 	err = c.count(ctx, set, stream)
 	c.begin("stopping the counters")
 	if _, stopping := set.Stop(ctx); err == nil {
-		err = stopping // which would only repeat a failed read
+		err = stopping // after a failed read, this error would only repeat it
 	}
 	if err != nil {
 		return err
@@ -169,8 +170,8 @@ func (c *child) count(ctx context.Context, set *counters.EventSet, stream kernel
 	}
 }
 
-// assess compares the reads before any launch and after each with the known
-// answer. Sampling counts other processes too, so there it is a lower bound.
+// assess checks the reads, one from before any launch and one after each, against the known count.
+// Sampling mode counts other processes too, so there the known count is only a lower bound.
 func assess(mode counters.Mode, perLaunch uint64, reads []uint64) (note string, err error) {
 	var want uint64
 	for i, got := range reads {

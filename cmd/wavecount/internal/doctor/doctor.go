@@ -1,9 +1,10 @@
-// Package doctor finds out what a machine can count, and proves it with a
-// kernel whose answer is known.
+// Package doctor finds out what a machine can count, and proves it with a kernel whose counts are
+// known. A survey lists what one backend finds, and a trial counts that kernel on one device in one
+// mode.
 //
-// Everything that loads a vendor's library runs in a child process. AMD fixes
-// the mode for the life of a process, and the machines that need a doctor are
-// those on which such a library may hang or crash.
+// Everything that loads a vendor's library runs in a child process, for two reasons. AMD's library
+// fixes the mode for the life of a process, and on a machine that is set up wrongly a vendor's
+// library may hang or crash.
 package doctor
 
 import (
@@ -20,15 +21,16 @@ import (
 
 // Options say what to examine.
 type Options struct {
-	// Backend is one of backend.Names.
+	// Backend is one of [backend.Names].
 	Backend string
 	// Mode is the one mode to try, or 0 for both.
 	Mode counters.Mode
 	// Timeout bounds each child.
 	Timeout time.Duration
-	// Child is a command line that passes one more argument to Child.
+	// Child is the command that starts a child process. It is run with one more argument, which it
+	// must pass to [Child].
 	Child []string
-	// Progress is told of each trial before it begins.
+	// Progress receives a line of text before each trial.
 	Progress func(text string)
 }
 
@@ -39,9 +41,9 @@ func (o Options) modes() []counters.Mode {
 	return []counters.Mode{counters.Intercept, counters.Sampling}
 }
 
-// Examine surveys the backends and runs the trials, one at a time because a GPU
-// has one set of counters. With no GPU at all, Auto tries emu. If ctx ends, the
-// child is killed and the report means nothing.
+// Examine surveys the backends and runs the trials, one at a time because a GPU has one set of
+// counters. If the machine has no GPU, [backend.Auto] tries emu, the software GPU. If ctx ends, the
+// child is killed and the report must not be used.
 func Examine(ctx context.Context, o Options) *Report {
 	r := &Report{Version: 1, Host: thisHost()}
 	names := []string{o.Backend}
@@ -86,8 +88,8 @@ func (o Options) examine(ctx context.Context, name string) Backend {
 	return b
 }
 
-// survey merges the modes' views, since a backend or a device may work in only
-// one. The trial in the other then says why it does not.
+// survey surveys a backend in each mode and merges the results. A backend or device that works in
+// either mode counts as usable, and its trial in the other mode then shows why that one fails.
 func (o Options) survey(ctx context.Context, name string) Backend {
 	var merged Backend
 	for _, mode := range o.modes() {
@@ -125,9 +127,9 @@ func (o Options) surveyIn(ctx context.Context, name string, mode counters.Mode) 
 	return b
 }
 
-// judge passes a machine on which every GPU backend that is there has a usable
-// device, and every trial passed. A device that cannot count, such as a laptop's
-// integrated GPU, is no failure beside one that can.
+// judge passes a machine if every GPU backend that it has includes a usable device, and every trial
+// passed. A device that cannot count, such as a laptop's integrated GPU, is not a failure as long
+// as another one can. With required, a backend that is absent is a failure too.
 func judge(backends []Backend, required bool) (passed bool, summary string) {
 	var failures []string
 	trials, warnings := 0, 0

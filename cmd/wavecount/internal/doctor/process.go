@@ -14,25 +14,26 @@ import (
 )
 
 const (
-	// marker begins a child's messages, among whatever a vendor's library prints.
+	// marker begins each message of a child, to tell it from whatever a vendor's library prints.
 	marker = "wavecount-doctor: "
-	// keptOutput is how much of the rest is kept. A crash has its cause first.
+	// keptOutput is how many bytes of a child's other output are kept. They are the first ones,
+	// because a crash prints its cause first.
 	keptOutput = 4 << 10
-	// longestLine bounds a message, and output that never ends its line.
+	// longestLine bounds the memory for a message, or for output that has no line breaks.
 	longestLine = 1 << 20
-	// reapTime is how long a killed child gets to go. One that is stuck in a
-	// kernel driver never does.
+	// reapTime is how long to wait for a killed child to exit. One that is stuck inside the
+	// operating system's GPU driver never does.
 	reapTime = 2 * time.Second
 )
 
-// request asks a child for a trial on a device, or without one for a survey.
+// request asks a child for a trial on a device, or for a survey if Device is nil.
 type request struct {
 	Backend string
 	Mode    counters.Mode
 	Device  *int
 }
 
-// message is all that a child knows so far. It sends one before each step.
+// message holds everything that a child has found so far. The child sends one before each step.
 type message struct {
 	Step   string
 	Done   bool
@@ -40,8 +41,8 @@ type message struct {
 	Trial  Trial
 }
 
-// ask runs a child, and returns its last message. The Trouble has the child's
-// output, and a Reason if it did not finish and exit cleanly.
+// ask runs a child, and returns its last message. The Trouble has the child's output, and a Reason
+// if it did not finish and exit cleanly.
 func (o Options) ask(ctx context.Context, r request) (message, Trouble) {
 	argument, err := json.Marshal(r)
 	if err != nil {
@@ -49,17 +50,17 @@ func (o Options) ask(ctx context.Context, r request) (message, Trouble) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, o.Timeout)
 	defer cancel()
-	heard := &listener{last: message{Step: "starting"}}
+	output := &listener{last: message{Step: "starting"}}
 	cmd := exec.CommandContext(ctx, o.Child[0], o.Child[1:]...)
 	cmd.Args = append(cmd.Args, string(argument))
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = heard, heard, reapTime
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = output, output, reapTime
 	if err := cmd.Start(); err != nil {
 		return message{}, explain(fmt.Errorf("starting a child process: %w", err))
 	}
 	err = await(ctx, cmd)
 
-	last, output := heard.result()
-	trouble := Trouble{Output: output}
+	last, text := output.result()
+	trouble := Trouble{Output: text}
 	switch {
 	case err == nil && last.Done:
 	case ctx.Err() != nil:
@@ -72,23 +73,16 @@ func (o Options) ask(ctx context.Context, r request) (message, Trouble) {
 	return last, trouble
 }
 
+// await waits for the child to exit, but for no longer than reapTime after ctx has ended.
 func await(ctx context.Context, cmd *exec.Cmd) error {
-	ended := make(chan error, 1)
+	ended := make(chan error, 2)
 	go func() { ended <- cmd.Wait() }()
-	select {
-	case err := <-ended:
-		return err
-	case <-ctx.Done():
-	}
-	select {
-	case err := <-ended:
-		return err
-	case <-time.After(reapTime):
-		return ctx.Err()
-	}
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(reapTime, func() { ended <- ctx.Err() }) })
+	defer stop()
+	return <-ended
 }
 
-// listener takes both streams of a child.
+// listener receives a child's standard output and error, and separates the messages from the rest.
 type listener struct {
 	mu      sync.Mutex // covers the rest, as an abandoned child may still write
 	partial []byte
@@ -102,13 +96,13 @@ func (l *listener) Write(data []byte) (int, error) {
 	for piece := range bytes.Lines(data) {
 		l.partial = append(l.partial, piece...)
 		if bytes.HasSuffix(piece, []byte("\n")) || len(l.partial) > longestLine {
-			l.endLine()
+			l.endLineLocked()
 		}
 	}
 	return len(data), nil
 }
 
-func (l *listener) endLine() {
+func (l *listener) endLineLocked() {
 	other, text, found := bytes.Cut(l.partial, []byte(marker))
 	var m message
 	if found && json.Unmarshal(text, &m) == nil {
@@ -123,6 +117,6 @@ func (l *listener) endLine() {
 func (l *listener) result() (last message, output string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.endLine()
+	l.endLineLocked()
 	return l.last, strings.TrimSpace(string(l.output))
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/wavecount/wavecount/internal/cli"
 )
 
-// Report is what a bug report should hold. Its JSON is documented.
+// Report is the doctor's findings, which users attach to bug reports. The manual documents its
+// JSON.
 type Report struct {
 	Version  int       `json:"version"`
 	Passed   bool      `json:"passed"`
@@ -23,7 +24,7 @@ type Report struct {
 	Backends []Backend `json:"backends"`
 }
 
-// Host describes the build and the machine, without naming either's owner.
+// Host describes the build and the machine. It holds no user name or host name.
 type Host struct {
 	Wavecount   string            `json:"wavecount"`
 	Go          string            `json:"go"`
@@ -37,7 +38,7 @@ type Host struct {
 const (
 	On     = "on"
 	Absent = "absent" // the machine has no such device
-	Broken = "broken" // it may have one, which cannot be used
+	Broken = "broken" // the machine may have one, but it cannot be used
 )
 
 // Backend is what one driver found.
@@ -55,7 +56,7 @@ type Fact struct {
 	Value string `json:"value"`
 }
 
-// Device is a device and its trials. One that cannot count has a Trouble.
+// Device is a device and its trials. One that cannot count has a [Trouble].
 type Device struct {
 	Index      int      `json:"index"`
 	Name       string   `json:"name"`
@@ -68,7 +69,7 @@ type Device struct {
 	Trials []Trial `json:"trials,omitempty"`
 }
 
-// Trial is the known-answer kernel on one device in one mode.
+// Trial is the result of counting the test kernel on one device in one mode.
 type Trial struct {
 	Mode           string `json:"mode"`
 	Passed         bool   `json:"passed"`
@@ -87,7 +88,7 @@ type Trouble struct {
 	Output string `json:"output,omitempty"`
 }
 
-// explain parts an error from the remedy that ends it.
+// explain splits an error's text into the reason and the remedy at its end.
 func explain(err error) Trouble {
 	if err == nil {
 		return Trouble{}
@@ -105,8 +106,8 @@ func explain(err error) Trouble {
 	}
 }
 
-// variables steer the vendors' libraries. They are named one by one, since a
-// report is pasted in public and a prefix could catch a secret.
+// variables are the environment variables that affect the vendors' libraries. They are named one by
+// one, since reports are posted in public and matching a prefix could pick up a secret.
 var variables = strings.Fields(`
 	LD_LIBRARY_PATH LD_PRELOAD WAVECOUNT_CUDA_LIB WAVECOUNT_CUPTI_LIB WAVECOUNT_CUDA_SAMPLE_INTERVAL
 	ROCM_PATH PAPI_ROCM_ROOT PAPI_ROCP_SDK_ROOT PAPI_ROCP_SDK_LIB PAPI_ROCP_SDK_DISPATCH_MODE
@@ -157,7 +158,7 @@ func (r *Report) Print(w io.Writer) error {
 
 type page struct{ strings.Builder }
 
-// line joins the parts that are not empty.
+// line writes an indented line of the parts that are not empty, with commas between them.
 func (p *page) line(depth int, parts ...string) {
 	indent := strings.Repeat("  ", depth)
 	text := strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ", ")

@@ -1,10 +1,8 @@
-// Package list searches the events of a machine's devices, and prints them
-// as it finds them.
+// Package list searches the events of a machine's devices, and prints them as it finds them.
 package list
 
 import (
 	"fmt"
-	"iter"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,16 +10,17 @@ import (
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/limits"
+	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// Pattern chooses events, whatever their letter case.
+// Pattern selects events, ignoring letter case.
 type Pattern struct {
 	text string
 	glob *regexp.Regexp // nil unless text has a wildcard
 }
 
-// ParsePattern reads plain text, which may occur anywhere in a name or a
-// description, or text with * and ?, which must match a whole name.
+// ParsePattern reads plain text, which may occur anywhere in a name or a description, or text with
+// * and ?, which must match a whole name.
 func ParsePattern(text string) (Pattern, error) {
 	if len(text) > limits.NameBytes {
 		return Pattern{}, fmt.Errorf("the pattern has %d bytes, and the limit is %d", len(text), limits.NameBytes)
@@ -56,8 +55,8 @@ type Source struct {
 	Alike []int
 }
 
-// Sources takes one usable device of each model, since a node's eight GPUs
-// would otherwise repeat thousands of events.
+// Sources picks one usable device of each model, since a machine with eight identical GPUs would
+// otherwise list thousands of events eight times.
 func Sources(devices []counters.Device) []Source {
 	var sources []Source
 	for _, d := range devices {
@@ -80,17 +79,27 @@ type Entry struct {
 	Source *Source
 }
 
-// Search yields the matching events, source by source. After a source's error
-// it goes on with the next.
-func Search(sources []Source, pattern Pattern) iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
-		for i := range sources {
-			source := &sources[i]
-			for info, err := range source.Events() {
-				if err != nil {
-					err = fmt.Errorf("listing %s device %d: %w", source.Backend, source.Index, err)
-				}
-				if (err != nil || pattern.match(info)) && !yield(Entry{info, source}, err) {
+// Search is one search of some devices' events.
+type Search struct {
+	Sources []Source
+	Pattern Pattern
+	// Found and Err are set by Entries. Err joins the errors of the sources that could not be
+	// listed.
+	Found bool
+	Err   error
+}
+
+// Entries yields the matching events, source by source. After a source's error it goes on with the
+// next source.
+func (s *Search) Entries(yield func(Entry) bool) {
+	for i := range s.Sources {
+		source := &s.Sources[i]
+		for info, err := range source.Events() {
+			if err != nil {
+				s.Err = multi.Join(s.Err, fmt.Errorf("listing %s device %d: %w", source.Backend, source.Index, err))
+			} else if s.Pattern.match(info) {
+				s.Found = true
+				if !yield(Entry{info, source}) {
 					return
 				}
 			}
@@ -101,10 +110,7 @@ func Search(sources []Source, pattern Pattern) iter.Seq2[Entry, error] {
 // Similar returns the names that a pattern which matched nothing may have meant.
 func Similar(sources []Source, text string) []string {
 	return eventname.Suggest(text, func(yield func(string) bool) {
-		for entry, err := range Search(sources, Pattern{}) {
-			if err == nil && !yield(eventname.Counter(entry.Name)) {
-				return
-			}
-		}
+		all := Search{Sources: sources}
+		all.Entries(func(e Entry) bool { return yield(eventname.Counter(e.Name)) })
 	})
 }

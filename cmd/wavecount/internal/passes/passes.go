@@ -1,5 +1,5 @@
-// Package passes turns what a user asked for, on the command line or in an
-// input file, into groups of events that each fit the hardware.
+// Package passes turns what a user asked for, on the command line or in an input file, into groups
+// of events that each fit the hardware.
 package passes
 
 import (
@@ -17,26 +17,27 @@ import (
 	"github.com/wavecount/wavecount/internal/pmcfile"
 )
 
-// maxFailures bounds the groups reported, as each may search for suggestions.
+// maxFailures bounds how many bad groups are reported, since each may cost a slow search for
+// similar event names.
 const maxFailures = 5
 
-// Pass is events that can be one EventSet, and the launches to count.
+// Pass is events that fit in one [counters.EventSet], and the launches to count them on.
 type Pass struct {
 	// Events are canonical names. There is at least one.
 	Events []string
 	Filter pmcfile.Filter
 }
 
-// Request is what was asked for, before any device has seen it.
+// Request is what the user asked for, before it has been checked against any device.
 type Request struct {
 	path   string
 	jobs   []pmcfile.Job
 	events []string
 }
 
-// Read loads the input file, unless path is empty, and prints its warnings. It
-// needs no GPU, so that a bad file is refused at once. Each argument is one
-// event, or several with commas or spaces between them.
+// Read loads the input file, unless path is empty, and prints its warnings. It needs no GPU, so
+// that a bad file is refused at once. Each argument is one event, or several with commas or spaces
+// between them.
 func Read(path string, arguments []string, warnings io.Writer) (*Request, error) {
 	r := &Request{path: path, events: Names(arguments)}
 	if path == "" {
@@ -61,13 +62,31 @@ func Names(arguments []string) []string {
 // Empty reports whether nothing was asked for.
 func (r *Request) Empty() bool { return len(r.jobs) == 0 && len(r.events) == 0 }
 
-// Split gives the file's groups in order, and then the command line's events.
-// Groups are never merged. One that does not fit becomes several passes.
+// Filtered reports whether any pass will count only some of the launches.
+func (r *Request) Filtered() bool {
+	return slices.ContainsFunc(r.jobs, func(job pmcfile.Job) bool { return !job.Filter.IsZero() })
+}
+
+// Pinned reports whether any event was written with a device. Canonical names all have one, so the
+// passes do not show it.
+func (r *Request) Pinned() bool {
+	events := slices.Clone(r.events)
+	for _, job := range r.jobs {
+		for _, group := range job.Groups {
+			events = append(events, group.Events...)
+		}
+	}
+	return slices.ContainsFunc(events, eventname.NamesDevice)
+}
+
+// Split returns the passes of the file's groups in order, and then those of the command line's
+// events. Groups are never merged, and one that does not fit becomes several passes.
 //
-// A file may serve machines of several sizes, so its events for a device index
-// that this machine lacks are left out with a warning, as rocprofv3 leaves them.
+// One file may be used on machines with different numbers of GPUs. Its events for a device index
+// that this machine lacks are therefore left out with a warning, as AMD's rocprofv3 leaves them
+// out.
 func (r *Request) Split(ctx context.Context, lib *counters.Library, warnings io.Writer) ([]Pass, error) {
-	// A backend that cannot list its devices fails below, if an event needs it.
+	// The error is ignored here, because it comes up again below if an event needs that backend.
 	devices, _ := lib.Devices(ctx)
 	s := splitter{lib: lib, devices: devices, path: r.path, warnings: warnings}
 	for _, job := range r.jobs {
@@ -102,7 +121,7 @@ type splitter struct {
 	failures []error
 }
 
-// add returns how many passes the events took.
+// add splits events into passes, and returns how many they took.
 func (s *splitter) add(events []string, filter pmcfile.Filter) (int, error) {
 	groups, err := s.lib.Passes(events...)
 	for _, group := range groups {

@@ -12,45 +12,46 @@ import (
 )
 
 const (
-	// claimTimeout bounds a Start, which takes seconds on a cold GPU.
+	// claimTimeout bounds the start of a set, which can take seconds the first time.
 	claimTimeout = time.Minute
-	// stopTimeout bounds the wait for a last sample, and so a shutdown.
+	// stopTimeout bounds the wait for a last sample, and with it the time that a shutdown takes.
 	stopTimeout = 3 * time.Second
 )
 
-// device keeps one GPU counting. Only its own goroutine starts and stops sets,
-// so a GPU that hangs delays no other.
+// device keeps one GPU counting. Each device starts and stops its sets on a goroutine of its own,
+// so a GPU that hangs delays no other. The time from a set's start to its stop is a period, and the
+// time between two periods is a gap.
 type device struct {
 	lib     *counters.Library
 	config  *Config
 	info    counters.Device
 	name    string
-	columns []column // nil if the device cannot count
-	wanted  atomic.Bool
+	columns []column    // nil if the device cannot count
+	wanted  atomic.Bool // false from Release until Reclaim
 	wake    chan struct{}
 
 	// The device's goroutine alone uses these.
-	carried []float64 // the totals of the stints that have ended
-	told    string
+	carried    []float64 // the totals of the periods that have ended
+	lastLogged string    // the failure that was logged last
 
-	mu       sync.Mutex // covers the rest
-	stint    *stint     // nil while not counting
-	released bool
-	counted  time.Time // until when nothing is missing from the totals
-	inGap    bool
-	gaps     uint64
-	gapTime  time.Duration // of the gaps that have ended
-	errors   map[string]uint64
+	mu            sync.Mutex // covers the rest
+	period        *period    // nil while not counting
+	released      bool
+	completeUntil time.Time // the totals include all work up to this time
+	inGap         bool
+	gaps          uint64
+	gapTime       time.Duration // the total length of the gaps that have ended
+	errors        map[string]uint64
 }
 
-// stint is one claim on the counters. It never changes, so a scrape that
-// overlaps its end cannot add its counts to totals that already have them.
-type stint struct {
+// period is a running set and the totals from before it started. It never changes, so a scrape that
+// overlaps the end of a period cannot add its counts to totals that already include them.
+type period struct {
 	set  *counters.EventSet
 	base []float64
 }
 
-func (s *stint) totals(values []counters.Value) []float64 {
+func (s *period) totals(values []counters.Value) []float64 {
 	totals := make([]float64, len(values))
 	for i, value := range values {
 		totals[i] = s.base[i] + value.Float64()
@@ -61,32 +62,33 @@ func (s *stint) totals(values []counters.Value) []float64 {
 func newDevice(lib *counters.Library, info counters.Device, config *Config) *device {
 	d := &device{
 		lib: lib, config: config, info: info, name: fmt.Sprintf("%s device %d", info.Backend, info.Index),
-		wake: make(chan struct{}, 1), counted: time.Now(), errors: map[string]uint64{},
+		wake: make(chan struct{}, 1), completeUntil: time.Now(), errors: map[string]uint64{},
 	}
 	d.wanted.Store(true)
 	return d
 }
 
-func (d *device) nudge() {
+func (d *device) wakeUp() {
 	select {
 	case d.wake <- struct{}{}:
 	default:
 	}
 }
 
-func (d *device) current() *stint {
+func (d *device) current() *period {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.stint
+	return d.period
 }
 
-func (d *device) tend(ctx context.Context) {
+// run is the device's goroutine. It reconciles at every tick and whenever it is woken.
+func (d *device) run(ctx context.Context) {
 	ticker := time.NewTicker(d.config.CheckEvery)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
-			d.end(ctx)
+			d.endPeriod(ctx)
 			return
 		case <-d.wake:
 		case <-ticker.C:
@@ -95,10 +97,10 @@ func (d *device) tend(ctx context.Context) {
 	}
 }
 
-// reconcile ends a stint that has failed or is not wanted, and begins one that is.
+// reconcile ends a period that has failed or is not wanted, and begins a new one if it is wanted.
 func (d *device) reconcile(ctx context.Context) {
 	if !d.wanted.Load() {
-		d.end(ctx)
+		d.endPeriod(ctx)
 		if d.setReleased(true) {
 			d.config.Log.Printf("%s: released", d.name)
 		}
@@ -106,19 +108,19 @@ func (d *device) reconcile(ctx context.Context) {
 	}
 	d.setReleased(false)
 	if s := d.current(); s != nil {
-		if _, err := d.read(ctx, s); err == nil || passing(err) {
+		if _, err := d.read(ctx, s); err == nil || onlyWaitEnded(err) {
 			return
 		}
-		d.end(ctx)
+		d.endPeriod(ctx)
 	}
 	if err := d.claim(ctx); ctx.Err() == nil {
-		d.tell(err)
+		d.logOutcome(err)
 	}
 }
 
-// passing says that only the wait has ended. The set goes on and loses nothing,
-// until the library's watchdog gives it up.
-func passing(err error) bool {
+// onlyWaitEnded reports whether a read failed only because its context ended. The set then goes on
+// counting and loses nothing. If the GPU stays silent, the library's watchdog fails the set later.
+func onlyWaitEnded(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
 }
 
@@ -129,7 +131,7 @@ func (d *device) setReleased(released bool) (changed bool) {
 	return changed
 }
 
-func (d *device) read(ctx context.Context, s *stint) ([]float64, error) {
+func (d *device) read(ctx context.Context, s *period) ([]float64, error) {
 	ctx, cancel := context.WithTimeout(ctx, d.config.ReadTimeout)
 	defer cancel()
 	began := time.Now()
@@ -138,9 +140,9 @@ func (d *device) read(ctx context.Context, s *stint) ([]float64, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if errors.Is(err, context.DeadlineExceeded) {
-		d.errors[kindOf(err)]++ // a lasting failure is counted once, when its stint ends
-	} else if err == nil && d.stint == s && began.After(d.counted) {
-		d.counted = began
+		d.errors[kindOf(err)]++ // any other failure is counted once, in endPeriod
+	} else if err == nil && d.period == s && began.After(d.completeUntil) {
+		d.completeUntil = began
 	}
 	return s.totals(values), err
 }
@@ -160,27 +162,26 @@ func (d *device) claim(ctx context.Context) error {
 	defer d.mu.Unlock()
 	if err != nil {
 		d.errors[kindOf(err)]++
-		d.openGap()
+		d.openGapLocked()
 		return err
 	}
 	if d.inGap {
-		d.gapTime += time.Since(d.counted)
+		d.gapTime += time.Since(d.completeUntil)
 	}
-	d.stint, d.inGap, d.counted = &stint{set, d.carried}, false, time.Now()
+	d.period, d.inGap, d.completeUntil = &period{set, d.carried}, false, time.Now()
 	return nil
 }
 
-// openGap needs the mutex.
-func (d *device) openGap() {
+func (d *device) openGapLocked() {
 	if !d.inGap {
 		d.inGap = true
 		d.gaps++
 	}
 }
 
-// end stops the stint, if there is one, and carries its counts over. Even a
-// failed Stop returns all that any Read did, so the totals never fall.
-func (d *device) end(ctx context.Context) {
+// endPeriod stops the set, if one is running, and adds its counts to the carried totals. Even a
+// failed Stop returns at least what any Read returned, so the totals never fall.
+func (d *device) endPeriod(ctx context.Context) {
 	s := d.current()
 	if s == nil {
 		return
@@ -193,15 +194,16 @@ func (d *device) end(ctx context.Context) {
 		d.carried = s.totals(values)
 	}
 	if err != nil {
-		d.tell(err)
+		d.logOutcome(err)
 	}
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.stint = nil; err == nil {
-		d.counted = began
+	d.period = nil
+	if err == nil {
+		d.completeUntil = began
 	} else {
 		d.errors[kindOf(err)]++
 	}
-	d.openGap()
+	d.openGapLocked()
 }

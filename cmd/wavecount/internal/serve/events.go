@@ -13,45 +13,47 @@ import (
 	"github.com/wavecount/wavecount/internal/eventname"
 )
 
-// column is an event of one device, and the series that it feeds.
+// column is an event of one device, and the Prometheus series that it is exported as.
 type column struct {
-	event  string // canonical
+	event  string // the canonical name
 	desc   *prometheus.Desc
-	labels []string // after the device's own
+	labels []string // the label values that follow those of the device
 }
 
-// quantity is something that every vendor counts, and so has a metric of its own.
+// quantity is something that every vendor counts, and so has a Prometheus metric of its own.
 type quantity struct {
 	desc *prometheus.Desc
-	// names are tried in order.
+	// names are the events that may provide it, which are tried in order.
 	names []string
 }
 
-func counted(metric, help string, names ...string) quantity {
+func newQuantity(metric, help string, names ...string) quantity {
 	return quantity{describe(metric, help), names}
 }
 
-// defaults are in order of worth, since few may fit one pass. The members of a
-// group are of use only together. On an AMD GPU of several dies the bare cycle
-// counters are a maximum, which does not add up, so the first die stands in.
+// defaults are the quantities to export, the most useful first, since only a few may fit in one
+// pass. The members of a group are useful only together. On an AMD GPU that is built of several
+// chips, a cycle counter without a qualifier is the maximum over the chips, which does not add up
+// over time, so the first chip's counter is used instead.
 var defaults = [][]quantity{
-	{counted("waves_total", "Waves or warps launched.", driver.Waves)},
+	{newQuantity("waves_total", "Waves or warps launched.", driver.Waves)},
 	{
-		counted("busy_cycles_total", "Cycles in which the device worked.",
+		newQuantity("busy_cycles_total", "Cycles in which the device worked.",
 			"GRBM_GUI_ACTIVE", "GRBM_GUI_ACTIVE:DIMENSION_XCC=0", "gr__cycles_active.sum"),
-		counted("elapsed_cycles_total", "Cycles, busy and idle.",
+		newQuantity("elapsed_cycles_total", "Cycles, busy and idle.",
 			"GRBM_COUNT", "GRBM_COUNT:DIMENSION_XCC=0", "gr__cycles_elapsed.sum"),
 	},
-	{counted("read_bytes_total", "Bytes read from device memory.", driver.BytesRead)},
-	{counted("written_bytes_total", "Bytes written to device memory.", driver.BytesWritten)},
-	{counted("instructions_total", "Wave-level instructions executed.", driver.Instructions)},
+	{newQuantity("read_bytes_total", "Bytes read from device memory.", driver.BytesRead)},
+	{newQuantity("written_bytes_total", "Bytes written to device memory.", driver.BytesWritten)},
+	{newQuantity("instructions_total", "Wave-level instructions executed.", driver.Instructions)},
 }
 
 var otherEvent = describe("event_total", "An event that has no metric of its own.", "event", "unit")
 
-// vendorsOwn says whether a default's name can be of a backend. It saves the
-// search for suggestions that looking up an unknown name would bring.
-func vendorsOwn(backend, name string) bool {
+// mayHave reports whether a backend may have one of the default names. NVIDIA's names are those
+// with "__" in them. Skipping the others avoids the slow search for suggestions that the lookup of
+// an unknown name causes.
+func mayHave(backend, name string) bool {
 	return slices.Contains(eventname.Portable, name) || strings.Contains(name, "__") == (backend == "cuda")
 }
 
@@ -63,7 +65,7 @@ func eventsOf(columns []column) []string {
 	return events
 }
 
-// defaultColumns takes each group that fits beside those before it, and says
+// defaultColumns takes each group of defaults that fits in one pass with those before it, and says
 // why it left out the others.
 func defaultColumns(lib *counters.Library, d counters.Device) (columns []column, leftOut []error) {
 	for _, group := range defaults {
@@ -95,10 +97,11 @@ func addGroup(lib *counters.Library, d counters.Device, columns []column, group 
 
 func (q quantity) find(lib *counters.Library, d counters.Device) (e counters.Event, err error) {
 	for _, name := range q.names {
-		if !vendorsOwn(d.Backend, name) {
+		if !mayHave(d.Backend, name) {
 			continue
 		}
-		if e, err = lookUpAdditive(lib, eventname.Format(d.Backend, name, d.Index)); !errors.Is(err, errNotAdditive) {
+		e, err = lookUpAdditive(lib, eventname.Format(d.Backend, name, d.Index))
+		if !errors.Is(err, errNotAdditive) {
 			break
 		}
 	}
@@ -134,20 +137,21 @@ func parseRequests(texts []string) ([]request, error) {
 	return requests, nil
 }
 
-// isFor says whether the event is wanted on a device. One that names no device
-// is wanted on all.
+// isFor says whether the event is wanted on a device. One that names no device is wanted on all.
 func (r request) isFor(d counters.Device) bool {
 	return (r.MeansAnyGPU() || r.Component == d.Backend) && (!r.oneDevice || r.Device == d.Index)
 }
 
-// chosenColumns gives the requests that are for a device, all or none.
+// chosenColumns returns the columns of the requests that apply to a device. It fails unless all of
+// them can be counted together.
 func chosenColumns(lib *counters.Library, d counters.Device, requests []request) ([]column, error) {
 	var columns []column
 	for _, r := range requests {
 		if !r.isFor(d) {
 			continue
 		}
-		if r.Device = d.Index; r.Component != eventname.GPU || r.Portable {
+		r.Device = d.Index
+		if r.Component != eventname.GPU || r.Portable {
 			r.Component = d.Backend
 		}
 		e, err := lookUpAdditive(lib, r.String())
@@ -162,8 +166,8 @@ func chosenColumns(lib *counters.Library, d counters.Device, requests []request)
 	return columns, err
 }
 
-// columnOf gives an event the metric that it would have as a default, unless
-// another has taken that.
+// columnOf exports an event under the Prometheus metric that it would have as a default, unless
+// another column has that metric already.
 func columnOf(e counters.Event, others []column) column {
 	counter := eventname.Counter(e.Name)
 	for _, q := range slices.Concat(defaults...) {

@@ -9,11 +9,11 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// Load is known work, with which to test the path from a GPU to a dashboard.
+// Load runs kernels whose counts are known, to test the whole path from a GPU to a dashboard.
 type Load struct{ runtimes []kernels.Runtime }
 
-// NewLoad loads the known-answer kernels on those of the devices that are the
-// session's backend's. That runs some, so it must come before counting starts.
+// NewLoad loads the test kernels on those devices that belong to the session's backend. Loading
+// runs some kernels, so it must come before counting starts.
 func NewLoad(session *backend.Session, devices []counters.Device) (*Load, error) {
 	l := new(Load)
 	for _, d := range devices {
@@ -29,8 +29,8 @@ func NewLoad(session *backend.Session, devices []counters.Device) (*Load, error)
 	return l, nil
 }
 
-// Run runs the vector add n times on each device, or until ctx ends, and returns
-// the waves of them all.
+// Run runs the vector add n times on each device, or until ctx ends, and returns the total number
+// of waves.
 func (l *Load) Run(ctx context.Context, n uint) (waves uint64, err error) {
 	for _, runtime := range l.runtimes {
 		waves += uint64(n) * runtime.WavesPerLaunch()

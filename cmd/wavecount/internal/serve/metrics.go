@@ -27,7 +27,7 @@ var (
 	gapSeconds     = describe("gap_seconds_total", "Length of the gaps, each from the last complete read.")
 )
 
-// kinds are the values of the label of errorsTotal. The first that fits is taken.
+// kinds are the values of the label "kind" of errorsTotal. An error gets the first that matches it.
 var kinds = []struct {
 	label string
 	err   error
@@ -52,7 +52,7 @@ func kindOf(err error) string {
 	return otherKind
 }
 
-// Describe implements prometheus.Collector.
+// Describe implements [prometheus.Collector].
 func (*Exporter) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{deviceInfo, deviceUp, deviceReleased, errorsTotal, gapsTotal, gapSeconds, otherEvent} {
 		descs <- desc
@@ -62,7 +62,7 @@ func (*Exporter) Describe(descs chan<- *prometheus.Desc) {
 	}
 }
 
-// Collect implements prometheus.Collector.
+// Collect implements [prometheus.Collector].
 func (e *Exporter) Collect(metrics chan<- prometheus.Metric) {
 	var group sync.WaitGroup
 	for _, d := range e.devices {
@@ -83,17 +83,18 @@ func (d *device) collect(metrics chan<- prometheus.Metric) {
 	s := d.current()
 	if s != nil {
 		var err error
-		if totals, err = d.read(context.Background(), s); err != nil && !passing(err) {
-			d.nudge()
+		totals, err = d.read(context.Background(), s)
+		if err != nil && !onlyWaitEnded(err) {
+			d.wakeUp()
 		}
 	}
 
 	d.mu.Lock()
-	// A stint that ended during the read is over for the whole of this scrape.
-	up := len(totals) > 0 && d.stint == s
+	// If the period ended during the read, the whole scrape treats the device as not counting.
+	up := len(totals) > 0 && d.period == s
 	released, gaps, gapTime, failures := d.released, d.gaps, d.gapTime, maps.Clone(d.errors)
 	if d.inGap {
-		gapTime += time.Since(d.counted)
+		gapTime += time.Since(d.completeUntil)
 	}
 	d.mu.Unlock()
 
@@ -107,7 +108,8 @@ func (d *device) collect(metrics chan<- prometheus.Metric) {
 	send(deviceReleased, prometheus.GaugeValue, oneIf(released))
 	send(gapsTotal, prometheus.CounterValue, float64(gaps))
 	send(gapSeconds, prometheus.CounterValue, gapTime.Seconds())
-	for _, kind := range kinds { // all of them, so that increase() sees the first error too
+	// Zeros are sent too, because Prometheus's increase() misses the first value of a new series.
+	for _, kind := range kinds {
 		send(errorsTotal, prometheus.CounterValue, float64(failures[kind.label]), kind.label)
 	}
 }

@@ -1,8 +1,8 @@
 // Package serve serves a machine's GPU counters to Prometheus.
 //
-// Each scrape is a Read, so it holds every kernel that finished before it. No
-// scrape resets anything, so any number may come at once. A device that is not
-// counting has no counter series, since a frozen one would look like an idle GPU.
+// Each scrape is a read, so it includes every kernel that finished before it. No scrape resets
+// anything, so any number may come at once. A device that is not counting has no counter series,
+// since a series that stopped rising would look like an idle GPU.
 package serve
 
 import (
@@ -21,25 +21,25 @@ import (
 
 // Config says what to export.
 type Config struct {
-	// Devices may include the CPU, which is passed over.
+	// Devices are the devices to export. Those that are not GPUs are skipped.
 	Devices []counters.Device
 	// Events replace the defaults. One that names no device is counted on each.
 	Events []string
 	// ReadTimeout is how long a scrape waits for one device.
 	ReadTimeout time.Duration
-	// CheckEvery is how often a device is checked, or claimed if it was not to be had.
+	// CheckEvery is how often a device is checked, and how often a failed claim is tried again.
 	CheckEvery time.Duration
 	Log        *log.Logger
 }
 
-// Exporter counts on some GPUs. It is a prometheus.Collector.
+// Exporter counts on some GPUs. It is a [prometheus.Collector].
 type Exporter struct {
 	config  Config
 	devices []*device
 }
 
-// New chooses each device's events, and claims nothing yet. The library must be
-// in sampling mode, and for Release to be prompt it must not keep counters warm.
+// New chooses each device's events, and claims nothing yet. The library must be in sampling mode,
+// and opened with [counters.WithKeepWarm] of 0, or [Exporter.Release] takes effect late.
 func New(lib *counters.Library, config Config) (*Exporter, error) {
 	requests, err := parseRequests(config.Events)
 	if err != nil {
@@ -62,7 +62,8 @@ func New(lib *counters.Library, config Config) (*Exporter, error) {
 		case requests == nil:
 			d.chooseDefaults()
 		default:
-			if d.columns, err = chosenColumns(lib, info, requests); err != nil {
+			d.columns, err = chosenColumns(lib, info, requests)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -91,12 +92,13 @@ func (e *Exporter) Devices() []counters.Device {
 	return devices
 }
 
-// Start claims the counters, and keeps them claimed until stop is called. It
-// fails only if no device counts and none is just in another profiler's hands.
+// Start claims the counters, and keeps them claimed until stop is called. It fails only if no
+// device can be counted. A device that another profiler holds is not a failure, because it can be
+// claimed later.
 func (e *Exporter) Start(ctx context.Context) (stop func(), err error) {
 	outcomes := make([]error, len(e.devices))
 	failed := multi.Each(len(e.devices), func(i int) error {
-		outcomes[i] = e.devices[i].begin(ctx)
+		outcomes[i] = e.devices[i].firstClaim(ctx)
 		return outcomes[i]
 	})
 	if !slices.ContainsFunc(outcomes, func(err error) bool { return err == nil || errors.Is(err, counters.ErrBusy) }) {
@@ -105,9 +107,9 @@ func (e *Exporter) Start(ctx context.Context) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var group sync.WaitGroup
 	for i, d := range e.devices {
-		d.tell(outcomes[i])
+		d.logOutcome(outcomes[i])
 		if d.columns != nil {
-			group.Go(func() { d.tend(ctx) })
+			group.Go(func() { d.run(ctx) })
 		}
 	}
 	return func() {
@@ -119,19 +121,20 @@ func (e *Exporter) Start(ctx context.Context) (stop func(), err error) {
 // Release gives the counters up for another profiler, in the background.
 func (e *Exporter) Release() { e.want(false) }
 
-// Reclaim takes them back, as soon as they are free.
+// Reclaim takes the counters back after [Exporter.Release], as soon as they are free.
 func (e *Exporter) Reclaim() { e.want(true) }
 
 func (e *Exporter) want(counting bool) {
 	for _, d := range e.devices {
 		d.wanted.Store(counting)
-		d.nudge()
+		d.wakeUp()
 	}
 }
 
 func (d *device) chooseDefaults() {
 	var leftOut []error
-	if d.columns, leftOut = defaultColumns(d.lib, d.info); d.columns == nil {
+	d.columns, leftOut = defaultColumns(d.lib, d.info)
+	if d.columns == nil {
 		d.info.Err = multi.Join(leftOut...)
 		return
 	}
@@ -140,8 +143,7 @@ func (d *device) chooseDefaults() {
 	}
 }
 
-// begin makes the first claim.
-func (d *device) begin(ctx context.Context) error {
+func (d *device) firstClaim(ctx context.Context) error {
 	if d.info.Err != nil {
 		return fmt.Errorf("%s: %w", d.name, d.info.Err)
 	}
@@ -151,14 +153,14 @@ func (d *device) begin(ctx context.Context) error {
 	return d.claim(ctx)
 }
 
-// tell logs the outcome of a claim, unless it is the failure that was last told.
-func (d *device) tell(outcome error) {
+// logOutcome logs the outcome of a claim, unless it repeats the failure that was logged last.
+func (d *device) logOutcome(outcome error) {
 	switch {
 	case outcome == nil:
-		d.told = ""
+		d.lastLogged = ""
 		d.config.Log.Printf("%s: counting %s", d.name, strings.Join(eventsOf(d.columns), " "))
-	case outcome.Error() != d.told:
-		d.told = outcome.Error()
+	case outcome.Error() != d.lastLogged:
+		d.lastLogged = outcome.Error()
 		d.config.Log.Printf("not counting: %v", outcome)
 	}
 }

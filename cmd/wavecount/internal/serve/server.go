@@ -13,13 +13,14 @@ import (
 )
 
 const (
-	// clientTimeout is how long a client may take to send its request, and
-	// again to take the answer.
+	// clientTimeout is how long a client may take to send its request, and also to receive the
+	// answer.
 	clientTimeout = 10 * time.Second
-	// idleTimeout outlasts the usual scrape intervals, which reuse a connection.
+	// idleTimeout is longer than the usual scrape intervals, so that scrapes can reuse a
+	// connection.
 	idleTimeout = 2 * time.Minute
-	// drainTimeout is how long the scrapes in flight may delay a shutdown.
-	drainTimeout = 2 * time.Second
+	// shutdownTimeout is how long the scrapes in flight may delay a shutdown.
+	shutdownTimeout = 2 * time.Second
 )
 
 // Serve answers on /metrics and /healthz until ctx ends, and closes the listener.
@@ -28,7 +29,8 @@ func (e *Exporter) Serve(ctx context.Context, listener net.Listener) error {
 	registry.MustRegister(e, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: e.config.Log}))
-	// A restart mends no GPU and would end a release, so health is the process's alone.
+	// /healthz ignores the GPUs. Failing it would make a supervisor restart the process, which
+	// repairs no GPU and would take back counters that were released on request.
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
 	server := &http.Server{
@@ -43,7 +45,7 @@ func (e *Exporter) Serve(ctx context.Context, listener net.Listener) error {
 		return err
 	case <-ctx.Done():
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
 	if server.Shutdown(ctx) != nil {
 		return server.Close()
