@@ -133,7 +133,7 @@ func newDevice(b *backend, source driver.Device) *device {
 		return d
 	}
 	cfg := b.library.config
-	settings := claim.Settings{Name: d.name, Workers: b.library.workers, Watchdog: cfg.watchdog, LostAfter: cfg.lostAfter}
+	settings := claim.Settings{Name: d.name, Workers: b.library.workers, Watchdog: cfg.watchdog, LostAfter: cfg.lostAfter, PendingError: newPendingError}
 	if d.info.SlowStart {
 		settings.KeepWarm = cfg.keepWarm
 	}

@@ -9,51 +9,39 @@ import (
 	"github.com/wavecount/wavecount/internal/core/account"
 )
 
-// never is a ticket that no dispatch reaches.
+// never is higher than any ticket that is given out.
 const never = driver.Ticket(math.MaxUint64)
 
-// ledgerAccount is the sums of one running set on one device.
+// ledgerAccount is the [account.Account] of intercept mode. Its cuts are tickets.
 type ledgerAccount struct {
-	ledger   *Ledger
-	counters []driver.Counter
-	thread   driver.ThreadID
-	rows     account.Rows
+	ledger *Ledger
+	thread driver.ThreadID // 0 if it counts all threads
+	rows   account.Rows
 
 	// The ledger's mutex covers the rest.
-
-	// The account covers the tickets after from, up to until. While an epoch is
-	// ending, those up to split go to sums and the rest to later.
-	from, split, until driver.Ticket
-	sums, later        []uint64
-	err                error // the first failure; the sums then stand still
-	removed            bool
-
-	layout  *driver.Layout // what columns was worked out for
-	columns []int
+	account.Base
+	layout *driver.Layout // the layout that Columns refers to
+	// The account counts the tickets after from, up to and including until.
+	from, until driver.Ticket
+	// While an epoch is ending, split is its last ticket, and nextEpoch is the part of the sums
+	// that came from later tickets. At other times they are never and zero.
+	split     driver.Ticket
+	nextEpoch []uint64
 }
 
 func newAccount(l *Ledger, counters []driver.Counter, thread driver.ThreadID, rows account.Rows) *ledgerAccount {
-	return &ledgerAccount{
-		ledger: l, counters: counters, thread: thread, rows: rows,
-		from: never, split: never, until: never,
-		sums: make([]uint64, len(counters)), later: make([]uint64, len(counters)),
+	a := &ledgerAccount{
+		ledger: l, thread: thread, rows: rows,
+		from: never, until: never, split: never, nextEpoch: make([]uint64, len(counters)),
 	}
-}
-
-// accounts yields every account in the ledger.
-func (l *Ledger) accounts(yield func(*ledgerAccount) bool) {
-	for _, a := range l.everyone {
-		if !yield(a) {
-			return
-		}
-	}
-	for _, context := range l.threads {
-		for _, a := range context {
-			if !yield(a) {
-				return
+	a.Base = account.NewBase(&l.mu, counters, func() {
+		for _, w := range l.waiters {
+			if w.account == a {
+				w.finishLocked(a.Err)
 			}
 		}
-	}
+	})
+	return a
 }
 
 func (l *Ledger) add(a *ledgerAccount) error {
@@ -62,41 +50,45 @@ func (l *Ledger) add(a *ledgerAccount) error {
 	switch {
 	case l.fault != nil:
 		return l.fault
-	case a.removed:
-		return driver.ErrClosed // the caller gave up meanwhile
+	case a.Err != nil:
+		return a.Err // Open has given up waiting, and closed the account
 	case a.thread == 0:
-		l.everyone = append(l.everyone, a)
+		l.anyThread = append(l.anyThread, a)
 	default:
-		l.threads[a.thread] = append(l.threads[a.thread], a)
+		l.byThread[a.thread] = append(l.byThread[a.thread], a)
 	}
-	l.updateFlags()
+	l.accounts = append(l.accounts, a)
+	l.updateFlagsLocked()
 	return nil
 }
 
-// remove takes an account out, and says whether it was still sound.
-func (l *Ledger) remove(a *ledgerAccount) (sound bool) {
+// remove takes an account out of the ledger, and reports whether it had not failed until then.
+func (l *Ledger) remove(a *ledgerAccount) (healthy bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	sound = a.err == nil
-	a.removed = true
-	a.fail(driver.ErrClosed)
-	is := func(other *ledgerAccount) bool { return other == a }
-	if a.thread == 0 {
-		l.everyone = slices.DeleteFunc(l.everyone, is)
-	} else if l.threads[a.thread] = slices.DeleteFunc(l.threads[a.thread], is); len(l.threads[a.thread]) == 0 {
-		delete(l.threads, a.thread)
+	healthy = a.Err == nil
+	a.FailLocked(driver.ErrClosed)
+	l.accounts = without(l.accounts, a)
+	l.anyThread = without(l.anyThread, a)
+	l.byThread[a.thread] = without(l.byThread[a.thread], a)
+	if len(l.byThread[a.thread]) == 0 {
+		delete(l.byThread, a.thread)
 	}
-	l.updateFlags()
+	l.updateFlagsLocked()
 	if l.tickets.head == nil {
-		l.watch.stop()
+		l.stopTimersLocked()
 	}
-	return sound
+	return healthy
 }
 
-// updateFlags switches on exactly what some account still needs.
-func (l *Ledger) updateFlags() {
+func without[T comparable](list []T, item T) []T {
+	return slices.DeleteFunc(list, func(other T) bool { return other == item })
+}
+
+// updateFlagsLocked has the driver do exactly the work that some running account needs.
+func (l *Ledger) updateFlagsLocked() {
 	var flags driver.Flags
-	for a := range l.accounts {
+	for _, a := range l.accounts {
 		if a.until != never || l.fault != nil {
 			continue
 		}
@@ -114,65 +106,41 @@ func (l *Ledger) updateFlags() {
 	l.flags.Store(uint32(flags))
 }
 
-func (a *ledgerAccount) covers(ticket driver.Ticket) bool {
+func (a *ledgerAccount) coversLocked(ticket driver.Ticket) bool {
 	return a.from < ticket && ticket <= a.until
 }
 
-// fail keeps the first failure and wakes the account's readers.
-func (a *ledgerAccount) fail(err error) {
-	if a.err != nil {
-		return
-	}
-	a.err = err
-	for _, w := range a.ledger.waiters {
-		if w.account == a {
-			w.finish(err)
+// useLayoutLocked finds the account's counters in the layout of a record. It returns false if the
+// account has failed, which it does if the layout lacks one of them.
+func (a *ledgerAccount) useLayoutLocked(layout *driver.Layout) bool {
+	if layout != a.layout {
+		columns, missing := account.Columns(a.Columns, a.Counters, layout.Counters)
+		a.layout, a.Columns = layout, columns
+		if missing != "" {
+			a.FailLocked(&driver.Error{Kind: driver.ErrLost, Detail: a.ledger.claim.Name + ": a dispatch was counted without " + string(missing)})
 		}
 	}
+	return a.Err == nil
 }
 
-// align points columns at the account's counters in a layout.
-func (a *ledgerAccount) align(layout *driver.Layout) bool {
-	if layout == a.layout {
-		return true
-	}
-	var missing driver.Counter
-	if a.columns, missing = account.Columns(a.columns, a.counters, layout.Counters); missing != "" {
-		a.layout = nil
-		a.fail(&driver.Error{Kind: driver.ErrLost, Detail: a.ledger.hold.Name + ": a dispatch was counted without " + string(missing)})
-		return false
-	}
-	a.layout = layout
-	return true
-}
-
-func (a *ledgerAccount) fold(e *entry, values []uint64) {
-	if a.err != nil || !a.covers(e.ticket) || !a.align(e.launch.Layout) {
+// addRecordLocked adds the values of a ticket to the sums, if the account counts that ticket.
+func (a *ledgerAccount) addRecordLocked(e *entry, values []uint64) {
+	if !a.coversLocked(e.ticket) || !a.useLayoutLocked(e.launch.Layout) {
 		return
 	}
-	sums := a.sums
-	if e.ticket > a.split {
-		sums = a.later
-	}
-	if !account.Fold(sums, values, a.columns) {
-		a.fail(account.ErrOverflow)
+	if added := a.AddLocked(values); added && e.ticket > a.split {
+		a.AddTo(a.nextEpoch, values)
 	}
 }
 
 func (a *ledgerAccount) Current(dst []uint64) bool {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
-	if a.err != nil || a.ledger.tickets.within(a.from, a.until) {
+	if a.Err != nil || a.ledger.tickets.anyBetween(a.from, a.until) {
 		return false
 	}
-	a.copySums(dst)
+	copy(dst, a.Values)
 	return true
-}
-
-func (a *ledgerAccount) copySums(dst []uint64) {
-	for i := range dst {
-		dst[i] = a.sums[i] + a.later[i]
-	}
 }
 
 func (a *ledgerAccount) Cut(why account.Purpose) account.Cut {
@@ -181,17 +149,14 @@ func (a *ledgerAccount) Cut(why account.Purpose) account.Cut {
 	defer l.mu.Unlock()
 	cut := min(l.tickets.newest, a.until)
 	switch why {
-	case account.Read:
-	case account.Accum:
+	case account.Accum, account.Reset:
 		a.split = cut
-	case account.Reset:
-		a.split = cut
-		if !l.ranges && a.rows == nil {
-			return 0 // nothing is wanted from the old epoch, and nothing can still join it
-		}
 	case account.Stop:
 		a.until = cut
-		l.updateFlags()
+		l.updateFlagsLocked()
+	}
+	if why == account.Reset && !l.ranges && a.rows == nil {
+		return 0 // the old sums are discarded, so with no range or row to finish there is no wait
 	}
 	return account.Cut(cut)
 }
@@ -199,52 +164,42 @@ func (a *ledgerAccount) Cut(why account.Purpose) account.Cut {
 func (a *ledgerAccount) Reached(cut account.Cut) bool {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
-	return a.err != nil || !a.ledger.tickets.within(a.from, driver.Ticket(cut))
+	return a.Err != nil || !a.ledger.tickets.anyBetween(a.from, driver.Ticket(cut))
 }
 
 func (a *ledgerAccount) Wait(ctx context.Context, cut account.Cut) error {
 	return a.ledger.barrier(ctx, a, driver.Ticket(cut))
 }
 
-func (a *ledgerAccount) Sums(dst []uint64) error {
+func (a *ledgerAccount) Pending() (count int) {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
-	a.copySums(dst)
-	return a.err
-}
-
-func (a *ledgerAccount) Pending() int {
-	a.ledger.mu.Lock()
-	defer a.ledger.mu.Unlock()
-	pending := 0
 	for range a.ledger.tickets.between(a.from, a.until) {
-		pending++
+		count++
 	}
-	return pending
+	return count
 }
 
 func (a *ledgerAccount) Commit(dst []uint64) {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
-	copy(dst, a.sums)
-	clear(a.sums)
-	a.sums, a.later = a.later, a.sums
+	for i := range dst {
+		dst[i] = a.Values[i] - a.nextEpoch[i]
+	}
+	copy(a.Values, a.nextEpoch)
+	clear(a.nextEpoch)
 	a.from, a.split = a.split, never
 }
 
 func (a *ledgerAccount) Abort() {
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
-	for i, later := range a.later {
-		if a.sums[i] += later; a.sums[i] < later {
-			a.fail(account.ErrOverflow)
-		}
-	}
-	clear(a.later)
+	clear(a.nextEpoch)
 	a.split = never
 }
 
 func (a *ledgerAccount) Close(ctx context.Context, warm bool) error {
-	// After a failure the next Start must get a fresh claim, not a warm one.
-	return a.ledger.hold.Leave(ctx, a.ledger.remove(a) && warm)
+	// After a failure the counters are released at once, so that the next start takes them afresh.
+	healthy := a.ledger.remove(a)
+	return a.ledger.claim.Leave(ctx, warm && healthy)
 }

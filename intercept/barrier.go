@@ -1,68 +1,69 @@
 package intercept
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/core/watchdog"
 	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
-// waiter is one barrier in progress. The ledger's mutex covers its fields.
+// waiter is one barrier in progress. It waits for the tickets after from, up to and including cut.
 type waiter struct {
-	account   *ledgerAccount // nil if no account's failure concerns it
+	account   *ledgerAccount // the account whose failure ends the wait, or nil
 	from, cut driver.Ticket
+	done      chan struct{} // closed when the wait is over
 
-	outstanding int           // tickets of (from, cut] that are not back
-	running     int           // those of them whose work has not ended
-	quiet       chan struct{} // gets a token when running reaches 0
-	done        chan struct{} // closed by finish
+	// The ledger's mutex covers the rest.
+	outstanding int         // how many of its tickets are outstanding
+	running     int         // how many of those are in the stage driver.Running
+	changed     worker.Cond // broadcast when running reaches 0, and when the wait is over
 	over        bool
 	err         error
 }
 
-func (w *waiter) finish(err error) {
+func (w *waiter) finishLocked(err error) {
 	if !w.over {
 		w.over, w.err = true, err
 		close(w.done)
+		w.changed.BroadcastLocked()
 	}
 }
 
-// moved notes that a ticket began or ceased to be running.
-func (w *waiter) moved(ticket driver.Ticket, running bool) {
+func (w *waiter) waitsFor(e *entry) bool { return w.from < e.ticket && e.ticket <= w.cut }
+
+// stageChangesLocked updates the count of running tickets for one that is about to enter a stage.
+func (w *waiter) stageChangesLocked(e *entry, stage driver.Stage) {
 	switch {
-	case ticket <= w.from || ticket > w.cut:
-	case running:
+	case !w.waitsFor(e):
+	case stage == driver.Running:
 		w.running++
-	default:
-		if w.running--; w.running == 0 {
-			select {
-			case w.quiet <- struct{}{}:
-			default:
-			}
+	case e.launch.Stage == driver.Running:
+		w.running--
+		if w.running == 0 {
+			w.changed.BroadcastLocked()
 		}
 	}
 }
 
-func (w *waiter) retired(e *entry) {
-	if e.ticket <= w.from || e.ticket > w.cut {
-		return
-	}
-	if e.launch.Stage == driver.Running {
-		w.moved(e.ticket, false)
-	}
-	if w.outstanding--; w.outstanding == 0 {
-		w.finish(nil)
+// ticketReturnsLocked updates the counts for a ticket that is about to leave the ledger.
+func (w *waiter) ticketReturnsLocked(e *entry) {
+	if w.waitsFor(e) {
+		w.stageChangesLocked(e, driver.Finished)
+		w.outstanding--
+		if w.outstanding == 0 {
+			w.finishLocked(nil)
+		}
 	}
 }
 
-// barrier returns when every ticket up to cut is back: those of the account's
-// epoch, or with no account, all. It counts exactly those tickets, because a
-// count of all records would let a later one stand in for an earlier one.
+// barrier returns when no ticket up to cut is outstanding. Given an account, it ignores the tickets
+// from before the account's epoch. It follows those very tickets, because records arrive out of
+// order: if it merely counted records, a later one could be taken for an earlier one.
 func (l *Ledger) barrier(ctx context.Context, a *ledgerAccount, cut driver.Ticket) error {
-	w, err := l.enlist(a, cut)
+	w, err := l.addWaiter(a, cut)
 	if w == nil {
 		return err
 	}
@@ -73,24 +74,24 @@ func (l *Ledger) barrier(ctx context.Context, a *ledgerAccount, cut driver.Ticke
 	if err == nil {
 		err = drain(ctx, w)
 	}
-	return l.dismiss(ctx, w, err)
+	return l.removeWaiter(ctx, w, err)
 }
 
-// enlist returns no waiter if there is nothing to wait for.
-func (l *Ledger) enlist(a *ledgerAccount, cut driver.Ticket) (*waiter, error) {
+// addWaiter begins a barrier. It returns no waiter after a failure, or if nothing is outstanding.
+func (l *Ledger) addWaiter(a *ledgerAccount, cut driver.Ticket) (*waiter, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	from, err := driver.Ticket(0), l.fault
 	if a != nil {
-		from, err = a.from, a.err
+		from, err = a.from, a.Err
 	}
-	if err != nil || !l.tickets.within(from, cut) {
+	if err != nil || !l.tickets.anyBetween(from, cut) {
 		return nil, err
 	}
-	w := &waiter{account: a, from: from, cut: cut, quiet: make(chan struct{}, 1), done: make(chan struct{})}
+	w := &waiter{account: a, from: from, cut: cut, done: make(chan struct{})}
 	now := watchdog.Now()
 	for e := range l.tickets.between(from, cut) {
-		e.notice(now)
+		e.seen = cmp.Or(e.seen, now)
 		w.outstanding++
 		if e.launch.Stage == driver.Running {
 			w.running++
@@ -100,32 +101,23 @@ func (l *Ledger) enlist(a *ledgerAccount, cut driver.Ticket) (*waiter, error) {
 	return w, nil
 }
 
-// synchronize is the first step: it waits for the work up to the cut to end.
+// synchronize is the first step of a barrier. It waits for the kernels up to the cut to finish.
 func (l *Ledger) synchronize(ctx context.Context, w *waiter) error {
-	err := l.ask(ctx, w, "synchronize", func(ctx context.Context) error {
+	err := l.callDriver(ctx, w, "synchronize", func(ctx context.Context) error {
 		return l.interception.Synchronize(ctx, w.cut)
 	})
-	for err == nil {
-		l.mu.Lock()
-		ended := w.running == 0 || w.over
-		l.mu.Unlock()
-		if ended {
-			break
-		}
-		select {
-		case <-w.quiet:
-		case <-w.done:
-		case <-ctx.Done():
-			err = worker.Why(ctx)
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return w.changed.WaitLocked(ctx, &l.mu, func() bool { return w.running == 0 || w.over })
 }
 
-// flush is the second step: the driver hands over what it holds. From then on
-// a missing record is late, and no longer the sign of a slow kernel.
+// flush is the second step, in which the driver hands over the records that it holds. A slow kernel
+// can no longer explain a record that is missing after this, so such a record gets a time limit.
 func (l *Ledger) flush(ctx context.Context, w *waiter) error {
-	return l.ask(ctx, w, "flush", func(ctx context.Context) error {
+	return l.callDriver(ctx, w, "flush", func(ctx context.Context) error {
 		if err := l.interception.Flush(ctx); err != nil {
 			return err
 		}
@@ -134,8 +126,8 @@ func (l *Ledger) flush(ctx context.Context, w *waiter) error {
 	})
 }
 
-// drain is the third step, and the one that closes the race: it waits for the
-// records that are still on their way.
+// drain is the third step. It waits for the records that are still on their way through the
+// vendor's software. Without it, a read could miss a kernel that has finished.
 func drain(ctx context.Context, w *waiter) error {
 	select {
 	case <-w.done:
@@ -145,26 +137,23 @@ func drain(ctx context.Context, w *waiter) error {
 	}
 }
 
-// ask makes a driver call for a waiter that still needs it. If the call fails,
-// the waiter's tickets are lost, even when the waiter has given up by then.
-func (l *Ledger) ask(ctx context.Context, w *waiter, what string, call func(context.Context) error) error {
+// callDriver makes a driver call for a waiter, unless its tickets have all come back by then. If
+// the call fails, those tickets are lost, even if the waiter has given up in the meantime.
+func (l *Ledger) callDriver(ctx context.Context, w *waiter, what string, call func(context.Context) error) error {
 	select {
 	case <-w.done:
 		return nil
 	default:
 	}
-	return l.hold.Do(ctx, w.done, what, func(ctx context.Context) error {
-		l.mu.Lock()
-		needed := l.tickets.within(w.from, w.cut)
-		l.mu.Unlock()
-		if !needed || l.interception == nil {
+	return l.claim.Call(ctx, w.done, what, func(ctx context.Context) error {
+		if !l.outstanding(w.from, w.cut) || l.interception == nil {
 			return nil
 		}
 		err := worker.Guard(what, func() error { return call(ctx) })
 		if err == nil || errors.Is(err, driver.ErrCaptureActive) {
 			return err
 		}
-		// Launches might go on joining a range that was given up but not closed.
+		// A range that could not be closed would go on swallowing launches, so the device fails.
 		if l.ranges || errors.Is(err, driver.ErrDeviceFault) {
 			sink{l}.Fail(err)
 			return nil
@@ -172,23 +161,23 @@ func (l *Ledger) ask(ctx context.Context, w *waiter, what string, call func(cont
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		for e := range l.tickets.between(w.from, w.cut) {
-			l.void(e, l.lost(e, err))
+			l.giveUpLocked(e, l.lostErrorLocked(e, err))
 		}
 		return nil
 	})
 }
 
-// dismiss ends a barrier. Tickets that came back at the last moment win over a
-// deadline, and over a capture that began after they were collected.
-func (l *Ledger) dismiss(ctx context.Context, w *waiter, err error) error {
+// removeWaiter ends a barrier whose steps returned err. If the last ticket has come back by now,
+// the sums are complete, so a deadline or a capture that ended a step no longer matters.
+func (l *Ledger) removeWaiter(ctx context.Context, w *waiter, err error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.waiters = slices.DeleteFunc(l.waiters, func(other *waiter) bool { return other == w })
+	l.waiters = without(l.waiters, w)
 	switch {
 	case w.over:
 		return w.err
 	case err != nil && ctx.Err() != nil:
-		return l.pendingError(w.from, w.cut, err)
+		return l.pendingErrorLocked(w.from, w.cut, err)
 	default:
 		return err
 	}

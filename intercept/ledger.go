@@ -1,13 +1,15 @@
-// Package intercept is the core of intercept mode: the ledger of one device's
-// dispatches, and the read barrier over it. It knows no vendor.
+// Package intercept is the core of intercept mode, which counts the kernels (GPU functions) that
+// this process launches. It has the ledger of one device's dispatches and the read barrier over
+// that ledger, and knows no vendor.
 //
-// Programs use package counters. Only that package can set up a Ledger, because
-// its settings are internal.
+// Programs use package counters. Only that package can set up a [Ledger], because its settings are
+// internal.
 //
-// Every dispatch takes a ticket before it reaches the device, and gives it back
-// after its values are added. A barrier takes a cut, the newest ticket, and
-// returns when no ticket up to the cut is outstanding. A kernel that had
-// finished had taken its ticket, so its values are then in the sums.
+// A driver reports what a dispatch counted in a [driver.Record], which can arrive well after the
+// kernel has finished. So every dispatch takes a numbered ticket before it reaches the device, and
+// the ticket is outstanding until its record has been added to the sums. A barrier takes a cut,
+// which is the newest ticket, and returns when no ticket up to the cut is outstanding. A kernel
+// that had finished had taken its ticket, so its values are then in the sums.
 package intercept
 
 import (
@@ -16,7 +18,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/core/account"
@@ -25,83 +26,81 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// Ledger keeps the outstanding tickets of one device, and folds each record
-// into the accounts of the running sets as it arrives.
+// Ledger keeps the outstanding tickets of one device, and adds each record to the accounts of the
+// running sets as it arrives.
 type Ledger struct {
 	device driver.Device
-	ranges bool
-	hold   *claim.Hold
-	flags  atomic.Uint32 // a driver.Flags, written under mu
+	ranges bool // a ticket stands for a range of launches, as on NVIDIA
+	claim  *claim.Claim
+	flags  atomic.Uint32 // a driver.Flags, written with mu held
 
-	// The hold's turn covers these.
-	interception driver.Interception
+	// These are used only within the claim's driver calls, which run one at a time.
+	interception driver.Interception // nil while the counters are not taken
 	layout       *driver.Layout
 
-	mu      sync.Mutex // covers everything below, and the state of the accounts
-	tickets tickets
-	// An account that sums every thread is in everyone. A thread-scoped one is
-	// in its thread's dispatch context, which exists only while it is needed.
-	everyone []*ledgerAccount
-	threads  map[driver.ThreadID][]*ledgerAccount
-	waiters  []*waiter
-	fault    error
-	watch    watch
+	mu       sync.Mutex // covers the fields below, and the state of the accounts and waiters
+	tickets  tickets
+	accounts []*ledgerAccount
+	// These two divide the accounts, so that a record visits only those that count its thread.
+	anyThread []*ledgerAccount
+	byThread  map[driver.ThreadID][]*ledgerAccount
+	waiters   []*waiter
+	fault     error // a failure of the whole device, which every later call returns
+	stalls    watchdog.Watchdog
+	losses    *watchdog.Timer // expires when the record of a finished kernel is overdue
 }
 
-// New returns the ledger of a device that implements driver.Interceptor.
+// New returns the ledger of a device that implements [driver.Interceptor].
 func New(device driver.Device, settings claim.Settings) *Ledger {
-	l := &Ledger{device: device, ranges: device.Info().Ranges, threads: map[driver.ThreadID][]*ledgerAccount{}}
-	l.hold = claim.New(settings, claim.Claim{Release: l.release, Settle: l.settle})
-	l.watch.stalls = watchdog.NewTimer(l.checkStalls)
-	l.watch.losses = watchdog.NewTimer(l.checkLosses)
+	l := &Ledger{device: device, ranges: device.Info().Ranges, byThread: map[driver.ThreadID][]*ledgerAccount{}}
+	l.claim = claim.New(settings, l.release, l.drainAll)
+	l.stalls = watchdog.Watchdog{Timeout: settings.Watchdog, Timer: watchdog.NewTimer(&l.mu, l.checkStallsLocked, settings.Workers.Report)}
+	l.losses = watchdog.NewTimer(&l.mu, l.checkLossesLocked, settings.Workers.Report)
 	return l
 }
 
-// Open starts counting for one set. It counts one thread, or all if thread is
-// 0. Rows may be nil. A failure leaves nothing behind and disturbs no other set.
+// Open starts counting for one set. It counts the launches of one thread, or of all if thread is 0.
+// Rows may be nil. A failure leaves nothing behind and disturbs no other set.
 func (l *Ledger) Open(ctx context.Context, counters []driver.Counter, thread driver.ThreadID, rows account.Rows) (account.Account, error) {
 	a := newAccount(l, counters, thread, rows)
-	err := l.hold.Join(ctx, func(ctx context.Context) error { return l.admit(ctx, a) })
+	err := l.claim.Join(ctx, func(ctx context.Context) error { return l.configure(ctx, a) })
 	if err == nil {
-		err = l.begin(ctx, a)
+		err = l.beginFirstEpoch(ctx, a)
 	}
 	if err != nil {
-		l.remove(a)
-		err = multi.Join(err, l.hold.Leave(ctx, false))
-		return nil, fmt.Errorf("%s: %w", l.hold.Name, err)
+		return nil, fmt.Errorf("%s: %w", l.claim.Name, multi.Join(err, a.Close(ctx, false)))
 	}
 	return a, nil
 }
 
-// begin opens the account's first epoch.
-func (l *Ledger) begin(ctx context.Context, a *ledgerAccount) error {
+func (l *Ledger) beginFirstEpoch(ctx context.Context, a *ledgerAccount) error {
 	l.mu.Lock()
 	cut := l.tickets.newest
 	a.from = cut
 	l.mu.Unlock()
 	if l.ranges {
-		// Launches must stop joining a range from before the epoch.
+		// The barrier closes any open range. The epoch would miss the launches that joined it.
 		if err := l.barrier(ctx, nil, cut); err != nil {
 			return err
 		}
 	}
-	return a.Sums(nil)
+	return a.Sums(nil) // the account may have failed already
 }
 
-// admit configures the hardware for the running accounts and a new one.
-func (l *Ledger) admit(ctx context.Context, a *ledgerAccount) error {
+// configure adds an account, and sets the hardware up for it and the running accounts.
+func (l *Ledger) configure(ctx context.Context, a *ledgerAccount) error {
 	l.mu.Lock()
 	fault := l.fault
 	var wanted []driver.Counter
-	for other := range l.accounts {
-		wanted = account.Union(wanted, other.counters)
+	for _, other := range l.accounts {
+		wanted = account.Union(wanted, other.Counters)
 	}
 	l.mu.Unlock()
 	if fault != nil {
 		return fault
 	}
 
-	layout, err := l.layoutFor(account.Union(wanted, a.counters), len(wanted) > 0)
+	layout, err := l.layoutFor(account.Union(wanted, a.Counters), len(wanted) > 0)
 	if err != nil {
 		return err
 	}
@@ -116,7 +115,7 @@ func (l *Ledger) admit(ctx context.Context, a *ledgerAccount) error {
 		}
 		l.interception = interception
 	}
-	// The flags go up first, so that a driver sees them once it is configured.
+	// Adding the account sets the flags, which a driver must see as soon as it is configured.
 	if err := l.add(a); err != nil {
 		return err
 	}
@@ -128,15 +127,16 @@ func (l *Ledger) admit(ctx context.Context, a *ledgerAccount) error {
 	return nil
 }
 
-// layoutFor keeps the present layout if it will do. Counters that nobody wants
-// can make reads dearer, so they stay only to spare running sets a switch.
-func (l *Ledger) layoutFor(wanted []driver.Counter, shared bool) (*driver.Layout, error) {
-	if l.layout != nil && (shared || len(wanted) == len(l.layout.Counters)) {
+// layoutFor returns the list of counters for the hardware to count, which is the present one if
+// that has all that are wanted. Counters that nobody wants can slow reads down, so they are kept
+// only if other sets are running, which are then spared a reconfiguration.
+func (l *Ledger) layoutFor(wanted []driver.Counter, othersRunning bool) (*driver.Layout, error) {
+	if l.layout != nil && (othersRunning || len(wanted) == len(l.layout.Counters)) {
 		if _, missing := account.Columns(nil, wanted, l.layout.Counters); missing == "" {
 			return l.layout, nil
 		}
 	}
-	if shared {
+	if othersRunning {
 		if err := l.device.Check(wanted); err != nil {
 			return nil, &driver.Error{Cause: err, Detail: "the set does not fit beside those that are running", Remedy: "stop one of them first"}
 		}
@@ -144,16 +144,14 @@ func (l *Ledger) layoutFor(wanted []driver.Counter, shared bool) (*driver.Layout
 	return &driver.Layout{Counters: wanted}, nil
 }
 
+// release releases the counters when the claim asks for it.
 func (l *Ledger) release(ctx context.Context) error {
 	if l.interception == nil {
 		return nil
 	}
-	l.mu.Lock()
-	busy := l.tickets.head != nil
-	l.mu.Unlock()
-	if busy {
-		// A vendor may hang a kernel whose counters are taken from under it.
-		return claim.ErrUnsettled
+	if l.outstanding(0, never) {
+		// A vendor may hang a kernel whose counters are released while it runs.
+		return claim.ErrMustDrain
 	}
 	err := l.interception.Close(ctx)
 	if !errors.Is(err, driver.ErrCaptureActive) {
@@ -162,67 +160,55 @@ func (l *Ledger) release(ctx context.Context) error {
 	return err
 }
 
-func (l *Ledger) settle(ctx context.Context) error {
+// drainAll waits for all the tickets that have been taken so far. Whatever goes wrong meanwhile, it
+// succeeds if none of them is left, because the counters can then be released.
+func (l *Ledger) drainAll(ctx context.Context) error {
 	l.mu.Lock()
 	cut := l.tickets.newest
 	l.mu.Unlock()
-	err := l.barrier(ctx, nil, cut)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.tickets.within(0, cut) {
-		return nil // whatever went wrong, nothing is in flight
+	if err := l.barrier(ctx, nil, cut); l.outstanding(0, cut) {
+		return err
 	}
-	return err
+	return nil
 }
 
-// Close drains the device and releases its counters. If ctx ends first, it
-// abandons the outstanding tickets, says so, and lets the release go on until
-// grace ends.
-func (l *Ledger) Close(ctx, grace context.Context) error {
-	err := l.hold.Close(ctx)
+// outstanding reports whether any ticket after from, up to and including cut, is outstanding.
+func (l *Ledger) outstanding(from, cut driver.Ticket) bool {
 	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.tickets.anyBetween(from, cut)
+}
+
+// Close waits for the outstanding tickets and releases the device's counters. If ctx ends first, it
+// abandons those tickets, names them in its error, and lets the release go on until grace ends.
+func (l *Ledger) Close(ctx, grace context.Context) error {
 	var abandoned error
-	if l.tickets.head != nil {
-		abandoned = fmt.Errorf("abandoned: %w", l.pendingError(0, l.tickets.newest, err))
-	}
-	l.fail(driver.ErrClosed)
-	l.mu.Unlock()
-	if err != nil {
-		err = l.hold.CloseAgain(grace, err)
-	}
+	err := l.claim.Close(ctx, grace, func(cause error) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.tickets.head != nil {
+			abandoned = fmt.Errorf("abandoned: %w", l.pendingErrorLocked(0, never, cause))
+		}
+		l.failLocked(driver.ErrClosed)
+	})
 	return multi.Join(abandoned, err)
 }
 
-// fail voids every ticket and makes err the answer to every later call.
-func (l *Ledger) fail(err error) {
+// failLocked drops every ticket, and makes err the answer to every waiting and later call.
+func (l *Ledger) failLocked(err error) {
 	if l.fault != nil {
 		return
 	}
 	l.fault = err
-	for a := range l.accounts {
-		a.fail(err)
+	for _, a := range l.accounts {
+		a.FailLocked(err)
 	}
 	for _, w := range l.waiters {
-		w.finish(err)
+		w.finishLocked(err)
 	}
 	for l.tickets.head != nil {
 		l.tickets.remove(l.tickets.head)
 	}
 	l.flags.Store(0)
-	l.watch.stop()
-}
-
-// watch is the watchdog's state.
-type watch struct {
-	stalls, losses           *watchdog.Timer
-	stallsArmed, lossesArmed bool
-	// oldest is the oldest timed ticket at the last check, first seen so at since.
-	oldest driver.Ticket
-	since  time.Duration
-}
-
-func (w *watch) stop() {
-	w.stalls.Stop()
-	w.losses.Stop()
-	w.stallsArmed, w.lossesArmed = false, false
+	l.stopTimersLocked()
 }

@@ -52,7 +52,8 @@ func (f *fake) Intercept(_ context.Context, sink driver.Sink) (driver.Intercepti
 func (f *fake) Configure(_ context.Context, layout *driver.Layout) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.layout = layout; f.configured != nil {
+	f.layout = layout
+	if f.configured != nil {
 		f.configured()
 	}
 	return nil
@@ -88,7 +89,10 @@ func (f *fake) dispatch(thread driver.ThreadID) {
 
 func newLedger(tb testing.TB, device *fake) *Ledger {
 	workers := worker.NewGroup(func(err error) { tb.Error(err) })
-	l := New(device, claim.Settings{Name: "fake", Workers: workers, Watchdog: watchdog.DefaultTimeout, LostAfter: watchdog.DefaultLostAfter})
+	l := New(device, claim.Settings{
+		Name: "fake", Workers: workers, Watchdog: watchdog.DefaultTimeout, LostAfter: watchdog.DefaultLostAfter,
+		PendingError: func(_ string, _ int, _ []account.Dispatch, cause error) error { return cause },
+	})
 	tb.Cleanup(func() {
 		ctx := context.Background()
 		assert.NoError(tb, l.Close(ctx, ctx))
@@ -165,13 +169,13 @@ func TestTheWatchdogSleepsWhileNothingIsOutstanding(t *testing.T) {
 		armed := func() bool {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			return l.watch.stallsArmed || l.watch.lossesArmed
+			return l.stalls.Timer.ArmedLocked() || l.losses.ArmedLocked()
 		}
 		open(t, l, 0, nil)
 		assert.False(t, armed())
 		device.dispatch(1)
 		assert.True(t, armed())
-		<-time.After(watchdog.DefaultTimeout / checksPerTimeout)
+		<-time.After(watchdog.DefaultTimeout / watchdog.ChecksPerTimeout)
 		synctest.Wait()
 		assert.False(t, armed(), "the first check that finds nothing is the last")
 	})
@@ -192,7 +196,8 @@ func (s *spy) Select(string) uint64 {
 	return 1
 }
 
-// A dropped store looks just like "off", so each case checks the bit and the work.
+// A flag that is never set would pass a test of the "off" case alone, so each case checks both the
+// flag and the work that it causes.
 func TestFlagsSwitchTheirWorkAndNoOther(t *testing.T) {
 	for _, scoped := range []driver.Flags{0, driver.Threads} {
 		for _, detail := range []driver.Flags{0, driver.Rows, driver.Rows | driver.Stacks} {
@@ -214,7 +219,7 @@ func TestFlagsSwitchTheirWorkAndNoOther(t *testing.T) {
 
 				device.dispatch(7)
 				assert.EqualValues(t, 1, read(t, a))
-				assert.Equal(t, scoped != 0, len(l.threads) == 1)
+				assert.Equal(t, scoped != 0, len(l.byThread) == 1)
 				require.Equal(t, detail != 0, len(watcher.rows) == 1)
 				if detail != 0 {
 					assert.Equal(t, want&driver.Stacks != 0, len(watcher.rows[0].Stack) > 0)
@@ -248,7 +253,7 @@ func TestAStragglerHoldsOnlyItsOwnMemory(t *testing.T) {
 	}
 	assert.Len(t, l.tickets.stragglers, 1)
 	assert.Equal(t, 1, l.tickets.spares)
-	device.sink.Deliver(straggler+recentSlots, driver.Record{Values: oneValue}) // same slot, long gone
+	device.sink.Deliver(straggler+recentSlots, driver.Record{Values: oneValue}) // it has the same slot, and came back long ago
 	assert.Equal(t, 1, a.Pending())
 	device.sink.Deliver(straggler, driver.Record{Values: oneValue})
 	assert.EqualValues(t, 10*recentSlots+1, read(t, a))
@@ -271,7 +276,7 @@ func BenchmarkDispatch(b *testing.B) {
 		middle := time.Now()
 		for range batch {
 			mu.Lock()
-			mu.Unlock() //nolint:staticcheck // the empty section is the yardstick
+			mu.Unlock() //nolint:staticcheck // the empty section is what the ledger is compared with
 		}
 		ledger, mutex = ledger+middle.Sub(begin), mutex+time.Since(middle)
 	}

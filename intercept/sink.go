@@ -1,6 +1,7 @@
 package intercept
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"slices"
@@ -10,19 +11,21 @@ import (
 	"github.com/wavecount/wavecount/internal/core/thread"
 )
 
-// stackDepth bounds the frames kept for one launch.
-const stackDepth = 96
+// maxFrames bounds the depth of the stack that is kept for one launch.
+const maxFrames = 96
 
-// sink is the face that a Ledger shows to its driver.
+// sink is the [driver.Sink] through which a driver reports to a Ledger. It is a separate type so
+// that its methods stay out of the Ledger's API.
 type sink struct{ *Ledger }
 
-// rowDetail is what a launch carries only for the sake of per-kernel rows.
+// rowDetail is what a ticket carries only for the sake of per-kernel rows.
 type rowDetail struct {
 	region   string
 	stack    []uintptr
 	selected []selection
 }
 
+// selection is an account that wants a row for a launch, and the result of [account.Rows.Select].
 type selection struct {
 	account   *ledgerAccount
 	iteration uint64
@@ -37,48 +40,52 @@ func (s sink) Begin(launch driver.Launch) driver.Ticket {
 	}
 	var detail *rowDetail
 	if flags&driver.Rows != 0 {
-		detail = describe(launch.Thread, flags)
+		detail = newRowDetail(launch.Thread, flags)
 	}
 
-	l := s.Ledger
-	l.mu.Lock()
-	defer l.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.Flags()&driver.Counting == 0 {
-		return 0 // the last set stopped meanwhile
+		return 0 // the last set has stopped in the meantime
 	}
-	e := l.tickets.take()
+	e := s.tickets.take()
 	e.launch = launch
 	if detail != nil {
-		l.selectRows(e, detail)
+		s.selectRowsLocked(e, detail)
 	}
 	if launch.Thread == 0 {
-		for id := range l.threads {
-			l.unattributed(e, id, "the driver cannot tell which thread launched it")
+		for id := range s.byThread {
+			s.failThreadLocked(e, id, "the driver cannot tell which thread launched it")
 		}
 	}
-	if launch.Stage != driver.Held && !l.watch.stallsArmed {
-		l.armStalls()
+	if launch.Stage != driver.Held {
+		s.stalls.Wake()
 	}
 	return e.ticket
 }
 
-func describe(id driver.ThreadID, flags driver.Flags) *rowDetail {
+func newRowDetail(id driver.ThreadID, flags driver.Flags) *rowDetail {
 	detail := &rowDetail{region: thread.Region(id)}
 	if flags&driver.Stacks != 0 {
-		var frames [stackDepth]uintptr
-		const ours = 3 // Callers, describe and Begin
-		detail.stack = slices.Clone(frames[:runtime.Callers(ours, frames[:])])
+		var frames [maxFrames]uintptr
+		const skip = 3 // the frames of Callers, newRowDetail and Begin
+		detail.stack = slices.Clone(frames[:runtime.Callers(skip, frames[:])])
 	}
 	return detail
 }
 
-func (l *Ledger) selectRows(e *entry, detail *rowDetail) {
-	for _, group := range [...][]*ledgerAccount{l.everyone, l.threads[e.launch.Thread]} {
-		for _, a := range group {
-			if a.rows == nil || !a.covers(e.ticket) {
+// accountsForLocked returns the two lists of accounts that count the thread of a ticket.
+func (l *Ledger) accountsForLocked(e *entry) [2][]*ledgerAccount {
+	return [2][]*ledgerAccount{l.anyThread, l.byThread[e.launch.Thread]}
+}
+
+func (l *Ledger) selectRowsLocked(e *entry, detail *rowDetail) {
+	for _, accounts := range l.accountsForLocked(e) {
+		for _, a := range accounts {
+			if a.rows == nil || !a.coversLocked(e.ticket) {
 				continue
 			}
-			if iteration := a.rows.Select(e.kernel()); iteration > 0 {
+			if iteration := a.rows.Select(e.kernelName()); iteration > 0 {
 				detail.selected = append(detail.selected, selection{a, iteration})
 				e.rows = detail
 			}
@@ -86,28 +93,23 @@ func (l *Ledger) selectRows(e *entry, detail *rowDetail) {
 	}
 }
 
-func (e *entry) kernel() string {
-	if e.launch.Kernel == nil {
-		return ""
-	}
-	return e.launch.Kernel.Name
-}
-
 func (s sink) Share(ticket driver.Ticket, id driver.ThreadID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e := s.tickets.find(ticket); e != nil && id != e.launch.Thread {
 		why := fmt.Sprintf("threads %d and %d launched while their kernels could not be kept apart", e.launch.Thread, id)
-		s.unattributed(e, id, why)
-		s.unattributed(e, e.launch.Thread, why)
+		s.failThreadLocked(e, id, why)
+		s.failThreadLocked(e, e.launch.Thread, why)
 	}
 }
 
-func (l *Ledger) unattributed(e *entry, id driver.ThreadID, why string) {
-	for _, a := range l.threads[id] {
-		if a.covers(e.ticket) {
-			a.fail(&driver.Error{
-				Kind: driver.ErrUnattributed, Detail: l.hold.Name + ": " + why,
+// failThreadLocked fails the accounts that count only the given thread, because it is not known how
+// much of the ticket's work is that thread's.
+func (l *Ledger) failThreadLocked(e *entry, id driver.ThreadID, why string) {
+	for _, a := range l.byThread[id] {
+		if a.coversLocked(e.ticket) {
+			a.FailLocked(&driver.Error{
+				Kind: driver.ErrUnattributed, Detail: l.claim.Name + ": " + why,
 				Remedy: "use a set that sums every thread",
 			})
 		}
@@ -122,56 +124,52 @@ func (s sink) Mark(ticket driver.Ticket, stage driver.Stage) {
 		return
 	}
 	if e.launch.Stage == driver.Held {
-		e.seen = 0 // time spent held is not time without progress
+		e.seen = 0 // the time for which it was held does not count towards a stall
 	}
-	wasRunning := e.launch.Stage == driver.Running
+	for _, w := range s.waiters {
+		w.stageChangesLocked(e, stage)
+	}
 	e.launch.Stage = stage
-	if running := stage == driver.Running; running != wasRunning {
-		for _, w := range s.waiters {
-			w.moved(ticket, running)
-		}
-	}
-	if stage != driver.Held && !s.watch.stallsArmed {
-		s.armStalls()
+	if stage != driver.Held {
+		s.stalls.Wake()
 	}
 }
 
 func (s sink) Deliver(ticket driver.Ticket, record driver.Record) {
-	l := s.Ledger
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e := l.tickets.find(ticket)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.tickets.find(ticket)
 	if e == nil {
 		return
 	}
 	if e.launch.Layout == nil || len(record.Values) != len(e.launch.Layout.Counters) {
-		l.void(e, l.lost(e, fmt.Errorf("its record of %d values does not match its layout", len(record.Values))))
+		s.giveUpLocked(e, s.lostErrorLocked(e, fmt.Errorf("its record of %d values does not match its layout", len(record.Values))))
 		return
 	}
-	for _, a := range l.everyone {
-		a.fold(e, record.Values)
+	for _, a := range s.anyThread {
+		a.addRecordLocked(e, record.Values)
 	}
-	if len(l.threads) > 0 {
-		for _, a := range l.threads[e.launch.Thread] {
-			a.fold(e, record.Values)
+	if len(s.byThread) > 0 {
+		for _, a := range s.byThread[e.launch.Thread] {
+			a.addRecordLocked(e, record.Values)
 		}
 	}
 	if e.rows != nil {
-		emitRows(e, record)
+		addRowsLocked(e, record)
 	}
-	// Only now, with its values added, does the ticket go back.
-	l.retire(e)
+	// The ticket comes back only after its values are added. The barrier depends on this order.
+	s.returnTicketLocked(e)
 }
 
-func emitRows(e *entry, record driver.Record) {
+func addRowsLocked(e *entry, record driver.Record) {
 	for _, s := range e.rows.selected {
 		a := s.account
-		if a.err != nil || !a.align(e.launch.Layout) {
+		if !a.useLayoutLocked(e.launch.Layout) {
 			continue
 		}
 		own := record
-		own.Values = make([]uint64, len(a.columns))
-		account.Fold(own.Values, record.Values, a.columns)
+		own.Values = make([]uint64, len(a.Columns))
+		a.AddTo(own.Values, record.Values)
 		a.rows.Add(account.Row{
 			Ticket: e.ticket, Launch: e.launch, Iteration: s.iteration,
 			Region: e.rows.region, Stack: e.rows.stack, Record: own,
@@ -183,43 +181,33 @@ func (s sink) Lose(ticket driver.Ticket, cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e := s.tickets.find(ticket); e != nil {
-		s.void(e, s.lost(e, cause))
+		s.giveUpLocked(e, s.lostErrorLocked(e, cause))
 	}
 }
 
 func (s sink) Fail(err error) {
-	if err == nil {
-		err = driver.ErrDeviceFault
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.fail(fmt.Errorf("%s: %w", s.hold.Name, err))
+	s.failLocked(fmt.Errorf("%s: %w", s.claim.Name, cmp.Or(err, driver.ErrDeviceFault)))
 }
 
-func (l *Ledger) lost(e *entry, cause error) error {
-	return &driver.Error{
-		Kind: driver.ErrLost, Detail: l.hold.Name + ": " + e.pending().String(), Cause: cause,
-		Remedy: "stop the set and start it again",
-	}
-}
-
-// void gives a ticket back without its values, and fails the accounts that
-// would have had them. A driver with ranges may stop counting after a loss,
-// until its next Configure, so there an account that is starting fails too.
-func (l *Ledger) void(e *entry, err error) {
-	for _, group := range [...][]*ledgerAccount{l.everyone, l.threads[e.launch.Thread]} {
-		for _, a := range group {
-			if a.covers(e.ticket) || l.ranges && e.ticket <= a.from {
-				a.fail(err)
+// giveUpLocked returns a ticket without its values, and fails the accounts that would have had
+// them. A driver with ranges may stop counting after a loss until it is configured again, so there
+// the accounts that began after the ticket, or are only now starting, fail too.
+func (l *Ledger) giveUpLocked(e *entry, err error) {
+	for _, accounts := range l.accountsForLocked(e) {
+		for _, a := range accounts {
+			if a.coversLocked(e.ticket) || l.ranges && e.ticket <= a.from {
+				a.FailLocked(err)
 			}
 		}
 	}
-	l.retire(e)
+	l.returnTicketLocked(e)
 }
 
-func (l *Ledger) retire(e *entry) {
+func (l *Ledger) returnTicketLocked(e *entry) {
 	for _, w := range l.waiters {
-		w.retired(e)
+		w.ticketReturnsLocked(e)
 	}
 	l.tickets.remove(e)
 }

@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// recentSlots is how many of the newest tickets are found by index alone.
+	// recentSlots is how many of the newest tickets can be found without a map lookup.
 	recentSlots = 1024
-	// spareEntries bounds what is kept for reuse after a burst.
-	spareEntries = 1024
+	// maxSpares bounds the entries that are kept for reuse after a burst of launches.
+	maxSpares = 1024
 )
 
 // entry is an outstanding ticket.
@@ -20,25 +20,33 @@ type entry struct {
 	launch     driver.Launch // its Stage is kept up to date
 	prev, next *entry
 
-	// Times on the watchdog's clock, or 0. They are not taken at Begin, which
-	// would double its cost.
+	// These are times on the watchdog's clock, or 0 until then. Begin does not read that clock,
+	// because doing so would double its cost.
 	seen    time.Duration // when a barrier or the watchdog first saw the ticket
-	flushed time.Duration // when it was known to be finished and flushed
+	flushed time.Duration // when a barrier had seen its kernel finish and asked for its record
 
-	rows *rowDetail
+	rows *rowDetail // nil unless an account wants a row for it
 }
 
-// tickets is the set of outstanding tickets, in order. Every operation on one
-// ticket takes constant time, and a straggler holds only its own memory.
+func (e *entry) kernelName() string {
+	if e.launch.Kernel == nil {
+		return ""
+	}
+	return e.launch.Kernel.Name
+}
+
+// tickets is the list of outstanding tickets, oldest first. Every operation on one ticket takes
+// constant time, and a ticket that stays outstanding for long keeps only its own entry alive.
 type tickets struct {
 	newest     driver.Ticket
 	head, tail *entry
-	recent     [recentSlots]*entry
-	stragglers map[driver.Ticket]*entry // pushed out of recent
-	spare      *entry
+	recent     [recentSlots]*entry      // indexed by the ticket modulo recentSlots
+	stragglers map[driver.Ticket]*entry // those whose slot in recent a newer ticket has taken
+	spare      *entry                   // a list of entries for reuse, linked by next
 	spares     int
 }
 
+// take gives out the next ticket.
 func (t *tickets) take() *entry {
 	e := t.spare
 	if e == nil {
@@ -78,8 +86,11 @@ func (t *tickets) find(ticket driver.Ticket) *entry {
 func (t *tickets) remove(e *entry) {
 	if slot := &t.recent[e.ticket%recentSlots]; *slot == e {
 		*slot = nil
-	} else if delete(t.stragglers, e.ticket); len(t.stragglers) == 0 {
-		t.stragglers = nil // a map never shrinks
+	} else {
+		delete(t.stragglers, e.ticket)
+		if len(t.stragglers) == 0 {
+			t.stragglers = nil // a map never gives its memory back
+		}
 	}
 	if e.prev == nil {
 		t.head = e.next
@@ -91,15 +102,15 @@ func (t *tickets) remove(e *entry) {
 	} else {
 		e.next.prev = e.prev
 	}
-	if t.spares < spareEntries {
+	if t.spares < maxSpares {
 		e.prev, e.next, e.seen, e.flushed, e.rows = nil, t.spare, 0, 0, nil
 		t.spare = e
 		t.spares++
 	}
 }
 
-// between yields the entries after from, up to and including cut. The loop may
-// remove the entry that it was given.
+// between yields the entries after from, up to and including cut. The loop may remove the entry
+// that it was given.
 func (t *tickets) between(from, cut driver.Ticket) iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
 		for e := t.head; e != nil && e.ticket <= cut; {
@@ -112,8 +123,8 @@ func (t *tickets) between(from, cut driver.Ticket) iter.Seq[*entry] {
 	}
 }
 
-// within says whether between would yield anything.
-func (t *tickets) within(from, cut driver.Ticket) bool {
+// anyBetween reports whether between would yield anything.
+func (t *tickets) anyBetween(from, cut driver.Ticket) bool {
 	for range t.between(from, cut) {
 		return true
 	}

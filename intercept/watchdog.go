@@ -1,6 +1,7 @@
 package intercept
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -9,137 +10,109 @@ import (
 	"github.com/wavecount/wavecount/internal/core/watchdog"
 )
 
-const (
-	// checksPerTimeout sets how late a stall may be reported: by one check.
-	checksPerTimeout = 8
-	// listedPending bounds the dispatches that an error describes.
-	listedPending = 8
-)
+// maxListed bounds the number of dispatches that an error describes.
+const maxListed = 8
 
-// notice starts the ticket's clock, unless it is running already.
-func (e *entry) notice(now time.Duration) {
-	if e.seen == 0 {
-		e.seen = now
-	}
-}
-
-func (e *entry) pending() account.Dispatch {
-	d := account.Dispatch{Kernel: e.kernel(), Thread: int(e.launch.Thread), Finished: e.launch.Stage == driver.Finished}
+func (e *entry) describe() account.Dispatch {
+	d := account.Dispatch{Kernel: e.kernelName(), Thread: int(e.launch.Thread), Finished: e.launch.Stage == driver.Finished}
 	if e.seen != 0 {
 		d.Age = watchdog.Now() - e.seen
 	}
 	return d
 }
 
-func (l *Ledger) pendingError(from, cut driver.Ticket, cause error) error {
-	err := &account.PendingError{Device: l.hold.Name, Cause: cause}
+// pendingErrorLocked lists the outstanding tickets of a wait that ended early because of cause.
+func (l *Ledger) pendingErrorLocked(from, cut driver.Ticket, cause error) error {
+	var oldest []account.Dispatch
+	count := 0
 	for e := range l.tickets.between(from, cut) {
-		if err.Count++; err.Count <= listedPending {
-			err.Oldest = append(err.Oldest, e.pending())
+		count++
+		if count <= maxListed {
+			oldest = append(oldest, e.describe())
+		}
+	}
+	return l.claim.PendingError(l.claim.Name, count, oldest, cause)
+}
+
+func (l *Ledger) lostErrorLocked(e *entry, cause error) error {
+	return &driver.Error{
+		Kind: driver.ErrLost, Detail: l.claim.Name + ": " + e.describe().String(), Cause: cause,
+		Remedy: "stop the set and start it again",
+	}
+}
+
+func (l *Ledger) stallErrorLocked(e *entry) error {
+	if e.launch.Stage == driver.Finished {
+		return l.lostErrorLocked(e, nil)
+	}
+	return &driver.Error{
+		Kind: driver.ErrStalled, Detail: l.claim.Name + ": " + e.describe().String(),
+		Remedy: "count persistent or co-dependent kernels in sampling mode, or raise the timeout with WithWatchdog",
+	}
+}
+
+// checkStallsLocked shows the oldest ticket to the watchdog. If that ticket has stalled, it is
+// given up, and so is every ticket that has waited behind it for the whole timeout. Tickets in the
+// stage [driver.Held] are left out, since they wait for a read and not for the device.
+func (l *Ledger) checkStallsLocked() error {
+	now := watchdog.Now()
+	var oldest *entry
+	for e := range l.tickets.between(0, never) {
+		if e.launch.Stage != driver.Held {
+			e.seen = cmp.Or(e.seen, now)
+			oldest = cmp.Or(oldest, e)
+		}
+	}
+	if oldest == nil {
+		return nil // the timer stays off until the next launch
+	}
+	overdue := func(e *entry) bool { return e.launch.Stage != driver.Held && now-e.seen >= l.stalls.Timeout }
+	if _, stalled := l.stalls.Observe(uint64(oldest.ticket)); !stalled || !overdue(oldest) {
+		return nil
+	}
+	err := l.stallErrorLocked(oldest)
+	for e := range l.tickets.between(0, never) {
+		if overdue(e) {
+			l.giveUpLocked(e, err)
 		}
 	}
 	return err
 }
 
-func (l *Ledger) armStalls() {
-	l.watch.stallsArmed = true
-	if l.hold.Watchdog > 0 {
-		l.watch.stalls.Arm(l.hold.Watchdog / checksPerTimeout)
-	}
-}
-
-// checkStalls watches the oldest ticket. A long queue that moves is no stall,
-// however old its newest ticket grows; one kernel that hangs is, however busy
-// the other streams are.
-func (l *Ledger) checkStalls() {
-	l.report(func(now time.Duration) (first error) {
-		l.watch.stallsArmed = false
-		var oldest *entry
-		for e := range l.tickets.between(0, never) {
-			if e.launch.Stage != driver.Held {
-				if e.notice(now); oldest == nil {
-					oldest = e
-				}
-			}
-		}
-		if oldest == nil {
-			return nil
-		}
-		l.armStalls()
-		if oldest.ticket != l.watch.oldest {
-			l.watch.oldest, l.watch.since = oldest.ticket, now
-		}
-		if now-max(l.watch.since, oldest.seen) < l.hold.Watchdog {
-			return nil
-		}
-		// Whatever has queued behind it for as long is given up with it.
-		first = l.stalled(oldest)
-		for e := range l.tickets.between(0, never) {
-			if e.launch.Stage != driver.Held && now-e.seen >= l.hold.Watchdog {
-				l.void(e, first)
-			}
-		}
-		return first
-	})
-}
-
-func (l *Ledger) stalled(e *entry) error {
-	if e.launch.Stage == driver.Finished {
-		return l.lost(e, nil)
-	}
-	return &driver.Error{
-		Kind: driver.ErrStalled, Detail: l.hold.Name + ": " + e.pending().String(),
-		Remedy: "count persistent or co-dependent kernels in sampling mode, or raise the timeout with WithWatchdog",
-	}
-}
-
-// markFlushed starts the time within which the records must arrive.
+// markFlushed starts the time limit within which the records of these tickets must arrive.
 func (l *Ledger) markFlushed(from, cut driver.Ticket) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := watchdog.Now()
 	for e := range l.tickets.between(from, cut) {
-		if e.flushed == 0 {
-			e.flushed = now
-		}
-		if !l.watch.lossesArmed {
-			l.watch.lossesArmed = true
-			l.watch.losses.Arm(l.hold.LostAfter)
-		}
+		e.flushed = cmp.Or(e.flushed, now)
+		l.losses.ArmLocked(l.claim.LostAfter)
 	}
 }
 
-func (l *Ledger) checkLosses() {
-	l.report(func(now time.Duration) (first error) {
-		var next time.Duration
-		for e := range l.tickets.between(0, never) {
-			if e.flushed == 0 {
-				continue
-			}
-			if left := e.flushed + l.hold.LostAfter - now; left > 0 {
-				if next == 0 || left < next {
-					next = left
-				}
-				continue
-			}
-			err := l.lost(e, fmt.Errorf("no record came within %v of the synchronize", l.hold.LostAfter))
-			if l.void(e, err); first == nil {
-				first = err
-			}
+// checkLossesLocked gives up the tickets whose time limit has run out, and returns the first one's
+// error. It arms the timer for the limit that runs out next.
+func (l *Ledger) checkLossesLocked() (first error) {
+	now := watchdog.Now()
+	var next time.Duration
+	for e := range l.tickets.between(0, never) {
+		switch left := e.flushed + l.claim.LostAfter - now; {
+		case e.flushed == 0:
+		case left <= 0:
+			err := l.lostErrorLocked(e, fmt.Errorf("no record came within %v of the synchronize", l.claim.LostAfter))
+			l.giveUpLocked(e, err)
+			first = cmp.Or(first, err)
+		case next == 0 || left < next:
+			next = left
 		}
-		if l.watch.lossesArmed = next > 0; next > 0 {
-			l.watch.losses.Arm(next)
-		}
-		return first
-	})
+	}
+	if next > 0 {
+		l.losses.ArmLocked(next)
+	}
+	return first
 }
 
-// report runs a check under the mutex and tells its finding outside it.
-func (l *Ledger) report(check func(now time.Duration) error) {
-	l.mu.Lock()
-	err := check(watchdog.Now())
-	l.mu.Unlock()
-	if err != nil {
-		l.hold.Workers.Report(err)
-	}
+func (l *Ledger) stopTimersLocked() {
+	l.stalls.Timer.StopLocked()
+	l.losses.StopLocked()
 }

@@ -7,93 +7,54 @@ import (
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/core/account"
-	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
-// streamAccount is the sums of one running set on one device. An epoch ends at a
-// sample, so Commit alone divides two epochs and nothing falls between them.
+// streamAccount is the [account.Account] of sampling mode. Its cuts are the numbers of its stream's
+// rounds. One epoch ends and the next begins at the same sample, so nothing falls between them.
 type streamAccount struct {
-	monitor  *Monitor
-	counters []driver.Counter
-	gone     chan struct{} // closed by fail
+	monitor *Monitor
 
 	// The monitor's mutex covers the rest.
-	stream  *stream
-	columns []int
-	sums    []uint64
-	err     error
+	account.Base
+	stream *stream
 }
 
-func (a *streamAccount) fail(err error) {
-	if a.err == nil {
-		a.err = err
-		close(a.gone)
-	}
-}
-
-// remove takes the account out, and says whether it was still sound.
-func (a *streamAccount) remove() (sound bool) {
-	a.monitor.mu.Lock()
-	defer a.monitor.mu.Unlock()
-	sound = a.err == nil
-	a.fail(driver.ErrClosed)
-	if s := a.stream; s != nil {
-		s.accounts = slices.DeleteFunc(s.accounts, func(other *streamAccount) bool { return other == a })
-	}
-	return sound
-}
-
-// Current is never true: only a new sample can show that nothing has run.
+// Current always returns false, because only a new sample can show that nothing has run.
 func (*streamAccount) Current([]uint64) bool { return false }
 
 func (a *streamAccount) Cut(account.Purpose) account.Cut {
 	a.monitor.mu.Lock()
 	defer a.monitor.mu.Unlock()
-	return a.stream.request()
+	return a.stream.requestRoundLocked()
 }
 
 func (a *streamAccount) Reached(cut account.Cut) bool {
 	a.monitor.mu.Lock()
 	defer a.monitor.mu.Unlock()
-	return a.err != nil || a.stream.done >= cut
+	return a.Err != nil || a.stream.done >= cut
 }
 
 func (a *streamAccount) Wait(ctx context.Context, cut account.Cut) error {
-	for {
-		a.monitor.mu.Lock()
-		err, reached, progress := a.err, a.stream.done >= cut, a.stream.progress
-		a.monitor.mu.Unlock()
-		if err != nil || reached {
-			return err
-		}
-		select {
-		case <-progress:
-		case <-a.gone:
-		case <-ctx.Done():
-			return fmt.Errorf("%s: waiting for a new sample: %w", a.monitor.hold.Name, worker.Why(ctx))
-		}
+	m := a.monitor
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := m.changed.WaitLocked(ctx, &m.mu, func() bool { return a.Err != nil || a.stream.done >= cut }); err != nil {
+		return fmt.Errorf("%s: waiting for a new sample: %w", m.claim.Name, err)
 	}
+	return a.Err
 }
 
-func (a *streamAccount) Sums(dst []uint64) error {
-	a.monitor.mu.Lock()
-	defer a.monitor.mu.Unlock()
-	copy(dst, a.sums)
-	return a.err
-}
-
-// Pending is always 1: the device may have run anything since the last sample.
-func (a *streamAccount) Pending() int { return 1 }
-
-func (a *streamAccount) Commit(dst []uint64) {
-	a.monitor.mu.Lock()
-	defer a.monitor.mu.Unlock()
-	copy(dst, a.sums)
-	clear(a.sums)
-}
-
-func (a *streamAccount) Abort() {}
+// Pending always returns 1, because the device may have run anything since the last sample.
+func (*streamAccount) Pending() int { return 1 }
 
 func (a *streamAccount) Close(ctx context.Context, warm bool) error {
-	return a.monitor.hold.Leave(ctx, a.remove() && warm)
+	a.monitor.mu.Lock()
+	// After a failure the counters are released at once, so that the next start takes them afresh.
+	warm = warm && a.Err == nil
+	a.FailLocked(driver.ErrClosed)
+	if s := a.stream; s != nil {
+		s.accounts = slices.DeleteFunc(s.accounts, func(other *streamAccount) bool { return other == a })
+	}
+	a.monitor.mu.Unlock()
+	return a.monitor.claim.Leave(ctx, warm)
 }

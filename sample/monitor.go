@@ -1,12 +1,12 @@
-// Package sample is the core of sampling mode: device-wide totals, their
-// barrier, wraparound, baselines and time series. It knows no vendor.
+// Package sample is the core of sampling mode, which counts everything that a device does by taking
+// samples of its running totals. It turns those into the sums of each set, and knows no vendor.
 //
-// Programs use package counters. Only that package can set up a Monitor,
-// because its settings are internal.
+// Programs use package counters. Only that package can set up a [Monitor], because its settings are
+// internal.
 //
-// A device's newest sample may be older than a kernel that has finished. So a
-// barrier reads the device's clock, and waits for a sample from that time or
-// later. It never waits for a running kernel.
+// A device's newest sample may be older than a kernel (a GPU function) that has finished. So the
+// barrier reads the device's clock, and waits for a sample from that time or later. It never waits
+// for a kernel that is still running.
 package sample
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/core/account"
 	"github.com/wavecount/wavecount/internal/core/claim"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
@@ -25,41 +26,43 @@ import (
 type Monitor struct {
 	device driver.Device
 	info   driver.DeviceInfo
-	hold   *claim.Hold
+	claim  *claim.Claim
 
-	stream *stream // covered by the hold's turn
+	// stream is used only within the claim's driver calls, which run one at a time.
+	stream *stream
 
-	mu    sync.Mutex // covers fault, and the state of the streams and accounts
-	fault error
+	mu      sync.Mutex  // covers the fields below, and the state of the streams and accounts
+	changed worker.Cond // broadcast when a stream completes a round, and when an account fails
+	fault   error       // a failure of the whole device, which every later Open returns
 }
 
-// New returns the monitor of a device that implements driver.Sampler.
+// New returns the monitor of a device that implements [driver.Sampler].
 func New(device driver.Device, settings claim.Settings) *Monitor {
 	m := &Monitor{device: device, info: device.Info()}
-	m.hold = claim.New(settings, claim.Claim{Release: m.release})
+	m.claim = claim.New(settings, m.release, nil)
 	return m
 }
 
-// Open starts counting for one set, from a sample taken during the call. A
-// failure leaves nothing behind and disturbs no other set.
+// Open starts counting for one set, from a sample that is taken during the call. A failure leaves
+// nothing behind and disturbs no other set.
 func (m *Monitor) Open(ctx context.Context, counters []driver.Counter) (account.Account, error) {
-	a := &streamAccount{monitor: m, counters: counters, sums: make([]uint64, len(counters)), gone: make(chan struct{})}
-	err := m.hold.Join(ctx, func(ctx context.Context) error { return m.admit(ctx, a) })
-	if err != nil {
-		err = fmt.Errorf("%s: %w", m.hold.Name, err)
-	} else if err = a.Wait(ctx, a.Cut(account.Reset)); err == nil {
-		a.Commit(nil)
-		return a, nil
+	a := &streamAccount{monitor: m, Base: account.NewBase(&m.mu, counters, m.changed.BroadcastLocked)}
+	err := m.claim.Join(ctx, func(ctx context.Context) error { return m.configure(ctx, a) })
+	if err == nil {
+		err = a.Wait(ctx, a.Cut(account.Reset))
+	} else {
+		err = fmt.Errorf("%s: %w", m.claim.Name, err)
 	}
-	a.remove()
-	err = multi.Join(err, m.hold.Leave(ctx, false))
-	return nil, err
+	if err != nil {
+		return nil, multi.Join(err, a.Close(ctx, false))
+	}
+	a.Commit(nil)
+	return a, nil
 }
 
-// admit joins an account to the running stream, or to a new one if no set
-// depends on the old. Restarting under a set would lose the work in between.
-func (m *Monitor) admit(ctx context.Context, a *streamAccount) error {
-	if joined, err := m.join(a); joined || err != nil {
+// configure adds an account to the present stream, or else to a new stream that replaces it.
+func (m *Monitor) configure(ctx context.Context, a *streamAccount) error {
+	if added, err := m.add(a); added || err != nil {
 		return err
 	}
 	if err := m.release(ctx); err != nil {
@@ -69,32 +72,34 @@ func (m *Monitor) admit(ctx context.Context, a *streamAccount) error {
 	if !ok {
 		return &driver.Error{Kind: driver.ErrUnsupported, Detail: "the driver has no sampling mode", Remedy: "use intercept mode"}
 	}
-	source, err := sampler.Sample(ctx, a.counters)
+	source, err := sampler.Sample(ctx, a.Counters)
 	if err != nil {
 		return err
 	}
-	m.stream = newStream(m, source, a.counters)
-	_, err = m.join(a)
+	m.stream = newStream(m, source, a.Counters)
+	_, err = m.add(a)
 	m.stream.start()
 	return err
 }
 
-// join adds the account to the present stream if that is sound and covers it.
-func (m *Monitor) join(a *streamAccount) (bool, error) {
+// add adds an account to the present stream, if that has not failed and has the account's counters.
+// It returns false and no error if the stream may be replaced. A stream that another set depends on
+// may not, because that set would lose the work between the two streams.
+func (m *Monitor) add(a *streamAccount) (bool, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	s := m.stream
 	switch {
 	case m.fault != nil:
 		return false, m.fault
-	case a.err != nil:
-		return false, a.err // the caller gave up meanwhile
+	case a.Err != nil:
+		return false, a.Err // Open has given up waiting, and closed the account
 	case s == nil || s.err != nil:
 		return false, nil
 	}
-	columns, missing := account.Columns(nil, a.counters, s.counters)
+	columns, missing := account.Columns(nil, a.Counters, s.counters)
 	if missing == "" {
-		a.stream, a.columns = s, columns
+		a.stream, a.Columns = s, columns
 		s.accounts = append(s.accounts, a)
 		return true, nil
 	}
@@ -108,22 +113,22 @@ func (m *Monitor) join(a *streamAccount) (bool, error) {
 	}
 }
 
+// release ends the present stream, if there is one, and releases the counters.
 func (m *Monitor) release(ctx context.Context) error {
-	if m.stream == nil {
+	s := m.stream
+	if s == nil {
 		return nil
 	}
-	err := m.stream.close(ctx)
+	s.cancel()
+	<-s.ended // the driver gets one call at a time, so even a Poll that hangs must return first
+	err := s.source.Close(ctx)
 	if !errors.Is(err, driver.ErrCaptureActive) {
 		m.stream = nil
 	}
 	return err
 }
 
-// Close releases the counters. If ctx ends first, it goes on until grace ends.
+// Close releases the counters. If ctx ends first, it goes on trying until grace ends.
 func (m *Monitor) Close(ctx, grace context.Context) error {
-	err := m.hold.Close(ctx)
-	if err != nil {
-		err = m.hold.CloseAgain(grace, err)
-	}
-	return err
+	return m.claim.Close(ctx, grace, func(error) {})
 }

@@ -14,9 +14,9 @@ type Interval struct {
 	Start, End time.Time
 }
 
-// Series calls cut every interval, and yields the time since the last cut that
-// succeeded. A cut that a graph capture holds off is skipped. When ctx ends, a
-// final cut gets grace to finish. Any other failure is yielded, and ends it.
+// Series calls cut every interval, and yields the time since the last call that succeeded. It
+// skips a call that fails because a graph capture is open. Any other failure is yielded and ends
+// the series. When ctx ends, it calls cut one last time, with grace as the time limit.
 func Series(ctx context.Context, interval, grace time.Duration, cut func(context.Context) error) iter.Seq2[Interval, error] {
 	return func(yield func(Interval, error) bool) {
 		ticker := time.NewTicker(interval)

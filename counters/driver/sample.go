@@ -46,7 +46,7 @@ type Prober interface {
 // Probe is the counters of one set. The core makes one call at a time.
 type Probe interface {
 	// Read stores the running totals in dst, in the order given to [Prober.Probe]. It must neither
-	// wait nor allocate.
+	// wait nor allocate. If a total falls, the core fails the set with [ErrLost].
 	Read(dst []uint64) error
 	Close() error
 }

@@ -2,13 +2,13 @@ package account
 
 import "github.com/wavecount/wavecount/counters/driver"
 
-// Rows receives a set's per-kernel rows. The ledger calls it with its own lock
-// held, often inside a vendor's callback, so no method may wait.
+// Rows receives a set's per-kernel rows. The ledger calls it with its own mutex held, and often
+// from inside a vendor's callback, so no method may wait.
 type Rows interface {
-	// Stacks says whether rows need the launcher's stack.
+	// Stacks reports whether the rows need the stack of the goroutine that launched the kernel.
 	Stacks() bool
-	// Select is called in launch order. It returns which launch of its kernel
-	// this is, from 1, or 0 if the launch gets no row.
+	// Select is called for each launch, in order. It returns n for the nth launch of that kernel,
+	// or 0 if the launch is to get no row.
 	Select(kernel string) (iteration uint64)
 	// Add takes the row of a selected launch, and may keep it.
 	Add(row Row)
@@ -21,6 +21,6 @@ type Row struct {
 	Iteration uint64
 	Region    string
 	Stack     []uintptr
-	// Record's values follow the order of the account's counters.
+	// Record has the dispatch's times, and its values in the order of the account's counters.
 	Record driver.Record
 }

@@ -1,76 +1,75 @@
-// Package capture is the process-wide record of open graph captures.
+// Package capture keeps the process-wide list of open graph captures.
 //
-// While a capture is open, many vendor calls from any thread invalidate it.
-// Asking whether one is open and then calling is a race, so such a call is made
-// between Enter and Leave, and Begin waits for the calls in progress.
+// During a capture, a program's launches are recorded into a graph instead of being run, and many
+// vendor calls from any thread would invalidate that graph. Asking whether a capture is open and
+// then making such a call is a race. So the call is made between [Enter] and [Leave], and [Begin]
+// waits for the calls that are in progress.
 package capture
 
 import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
-// ID names a capture by the stream that began it.
+// ID identifies a capture by the stream (the GPU's queue of work) on which it began.
 type ID struct {
 	Backend string
 	Stream  uint64
-	// Scope tells apart streams that share a handle: the thread, for a
-	// per-thread default stream.
+	// Scope tells apart streams that share a handle. Every thread's own default stream has the
+	// same handle, so for those it is the thread's ID.
 	Scope uint64
 }
 
 var (
-	epoch = time.Now()
+	origin = time.Now() // the zero of Clock
 
-	mu      sync.Mutex // covers everything below
-	quiet   = sync.NewCond(&mu)
-	open    = map[ID]struct{}{}
-	calls   int           // calls between Enter and Leave
-	ended   chan struct{} // closed when the last open capture ends
-	since   time.Duration // when the first of the open captures began
-	stopped time.Duration // time spent in captures that have ended
-	spells  uint64        // times that the last open capture has ended
+	mu        sync.Mutex // covers everything below
+	open      = map[ID]struct{}{}
+	calls     int // the calls between Enter and Leave
+	callsDone = sync.NewCond(&mu)
+	pausedAt  time.Duration // when the list last ceased to be empty
+	pausedFor time.Duration // for how long the list was not empty before that
+	emptied   uint64        // how often the list has become empty
+	onEmptied worker.Cond
 )
 
-// Begin records a capture and waits for the guarded calls in progress. Call it
-// before the vendor begins capturing, and never between Enter and Leave.
+// Begin adds a capture to the list, and waits for the calls between [Enter] and [Leave]. Call it
+// before the vendor begins capturing, and never from within such a call.
 //
-// It returns false if the capture was already on record. If the vendor then
-// refuses to begin, call End only when Begin returned true.
+// It returns false if the capture was listed already. If the vendor then refuses to begin, call
+// [End] only if Begin returned true.
 func Begin(id ID) bool {
 	mu.Lock()
 	defer mu.Unlock()
 	_, known := open[id]
 	if len(open) == 0 {
-		ended = make(chan struct{})
-		since = time.Since(epoch)
+		pausedAt = time.Since(origin)
 	}
 	open[id] = struct{}{}
 	for calls > 0 {
-		quiet.Wait()
+		callsDone.Wait()
 	}
 	return !known
 }
 
-// End clears a capture once the vendor has ended it, in success or in failure.
-// It ignores a capture that is not on record.
+// End takes a capture off the list once the vendor has ended it, successfully or not. It ignores a
+// capture that is not listed.
 func End(id ID) {
 	mu.Lock()
 	defer mu.Unlock()
-	if _, known := open[id]; !known {
-		return
-	}
+	_, known := open[id]
 	delete(open, id)
-	if len(open) == 0 {
-		stopped += time.Since(epoch) - since
-		spells++
-		close(ended)
+	if known && len(open) == 0 {
+		pausedFor += time.Since(origin) - pausedAt
+		emptied++
+		onEmptied.BroadcastLocked()
 	}
 }
 
-// Enter returns false if a capture is open. Otherwise none can begin until
-// Leave is called.
+// Enter returns false if a capture is open. Otherwise no capture can begin until [Leave] is called.
 func Enter() bool {
 	mu.Lock()
 	defer mu.Unlock()
@@ -81,45 +80,38 @@ func Enter() bool {
 	return true
 }
 
-// Leave ends what a successful Enter began.
+// Leave lets captures begin again after an [Enter] that returned true.
 func Leave() {
 	mu.Lock()
 	defer mu.Unlock()
-	if calls--; calls == 0 {
-		quiet.Broadcast()
+	calls--
+	if calls == 0 {
+		callsDone.Broadcast()
 	}
 }
 
-// Active reports whether a capture is open. The answer can be outdated at once,
-// so it is no substitute for Enter.
+// Active reports whether a capture is open. The answer can be outdated at once, so it is no
+// substitute for [Enter].
 func Active() bool {
 	mu.Lock()
 	defer mu.Unlock()
 	return len(open) > 0
 }
 
-// Wait returns when the captures that are open have ended, or ctx has. Another
-// may have begun by then.
-func Wait(ctx context.Context) error {
-	mu.Lock()
-	done, active := ended, len(open) > 0
-	mu.Unlock()
-	if !active {
-		return nil
-	}
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// Spells counts the times that the last open capture has ended.
-func Spells() uint64 {
+// Generation returns a number that rises whenever the last open capture ends.
+func Generation() uint64 {
 	mu.Lock()
 	defer mu.Unlock()
-	return spells
+	return emptied
+}
+
+// WaitPast waits until [Generation] has risen past the given value, and reports whether it has. It
+// returns false if ctx ends first, or if no capture is open whose end it could wait for.
+func WaitPast(ctx context.Context, generation uint64) bool {
+	mu.Lock()
+	defer mu.Unlock()
+	err := onEmptied.WaitLocked(ctx, &mu, func() bool { return emptied > generation || len(open) == 0 })
+	return err == nil && emptied > generation
 }
 
 // Clock is a monotonic clock that stands still while a capture is open.
@@ -127,7 +119,7 @@ func Clock() time.Duration {
 	mu.Lock()
 	defer mu.Unlock()
 	if len(open) > 0 {
-		return since - stopped
+		return pausedAt - pausedFor
 	}
-	return time.Since(epoch) - stopped
+	return time.Since(origin) - pausedFor
 }

@@ -29,12 +29,12 @@ func TestBeginWaitsForACallInProgress(t *testing.T) {
 	End(ID{Stream: 1})
 }
 
-func TestTheRecordClearsWithTheLastCapture(t *testing.T) {
+func TestTheListEmptiesWithTheLastCapture(t *testing.T) {
 	first, second := ID{Stream: 1}, ID{Stream: 1, Scope: 2}
 	require.True(t, Begin(first))
 	require.False(t, Begin(first))
 	require.True(t, Begin(second))
-	frozen, spells := Clock(), Spells()
+	frozen, generation := Clock(), Generation()
 
 	End(first)
 	End(first)
@@ -42,11 +42,12 @@ func TestTheRecordClearsWithTheLastCapture(t *testing.T) {
 	assert.Equal(t, frozen, Clock())
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	require.ErrorIs(t, Wait(ended), context.Canceled)
+	require.False(t, WaitPast(ended, generation))
 
 	go End(second)
-	require.NoError(t, Wait(t.Context()))
-	assert.Equal(t, spells+1, Spells())
+	require.True(t, WaitPast(t.Context(), generation))
+	assert.Equal(t, generation+1, Generation())
+	assert.False(t, WaitPast(t.Context(), generation+1), "with no capture open there is nothing to wait for")
 	assert.GreaterOrEqual(t, Clock(), frozen)
 	require.True(t, Enter())
 	Leave()

@@ -6,6 +6,6 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 )
 
-// ID returns the calling OS thread. It stays true only for a goroutine that is
-// locked to its thread, as every goroutine inside a C callback is.
+// ID returns the ID of the calling OS thread. The answer stays valid only for a goroutine that is
+// locked to its thread, as every goroutine is while it runs a callback from C.
 func ID() driver.ThreadID { return driver.ThreadID(syscall.Gettid()) }

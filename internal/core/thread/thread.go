@@ -12,8 +12,8 @@ var (
 	regions = map[driver.ThreadID]string{}
 )
 
-// SetRegion names the region that the thread's launches belong to from now on.
-// The empty name forgets the thread.
+// SetRegion names the region that the thread's launches belong to from now on. The empty name means
+// no region, and frees the thread's entry.
 func SetRegion(id driver.ThreadID, name string) {
 	mu.Lock()
 	defer mu.Unlock()
@@ -24,7 +24,7 @@ func SetRegion(id driver.ThreadID, name string) {
 	}
 }
 
-// Region returns what SetRegion last stored for the thread.
+// Region returns what [SetRegion] last stored for the thread.
 func Region(id driver.ThreadID) string {
 	mu.RLock()
 	defer mu.RUnlock()

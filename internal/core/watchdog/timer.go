@@ -1,46 +1,36 @@
-// Package watchdog times outstanding work on a clock that stands still during
-// a graph capture. Work cannot be checked on then, so time spent there must not
-// count against it. A caller's own deadline never uses this clock.
 package watchdog
 
 import (
 	"sync"
 	"time"
-
-	"github.com/wavecount/wavecount/internal/core/capture"
 )
 
-const (
-	// DefaultTimeout is how long work may make no progress.
-	DefaultTimeout = 10 * time.Minute
-	// DefaultLostAfter is how long a record may trail a synchronize and flush.
-	DefaultLostAfter = 5 * time.Second
+// minRetry keeps a timer that is almost due from spinning while a capture stops the clock.
+const minRetry = 10 * time.Millisecond
 
-	// recheck bounds how often a timer that is due wakes during a capture.
-	recheck = 10 * time.Millisecond
-)
-
-// Now reads the watchdog's clock.
-func Now() time.Duration { return capture.Clock() }
-
-// Timer calls a function once a time has passed on the watchdog's clock. It has
-// no goroutine, and nothing wakes while it is not armed.
+// Timer runs a check once a time has passed on the watchdog's clock. It has no goroutine, and
+// nothing wakes while it is not armed.
 type Timer struct {
-	f func()
+	check  func() error
+	report func(error)
 
-	mu    sync.Mutex // covers the fields below
+	mu    *sync.Mutex // the owner's, which covers the fields below
 	timer *time.Timer
 	armed bool
 	due   time.Duration
 }
 
-// NewTimer returns a timer that is not armed. It calls f without any lock held.
-func NewTimer(f func()) *Timer { return &Timer{f: f} }
+// NewTimer returns a timer that is not armed. When it expires, it calls check with mu held. If
+// that returns an error, it passes the error to report once mu is unlocked again.
+func NewTimer(mu *sync.Mutex, check func() error, report func(error)) *Timer {
+	return &Timer{mu: mu, check: check, report: report}
+}
 
-// Arm starts the timer, or restarts it.
-func (t *Timer) Arm(d time.Duration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+// ArmLocked makes the timer expire after d, unless it is armed already.
+func (t *Timer) ArmLocked(d time.Duration) {
+	if t.armed {
+		return
+	}
 	t.armed, t.due = true, Now()+d
 	if t.timer == nil {
 		t.timer = time.AfterFunc(d, t.fire)
@@ -49,27 +39,28 @@ func (t *Timer) Arm(d time.Duration) {
 	}
 }
 
-// Stop disarms the timer. A call of f that has begun goes on.
-func (t *Timer) Stop() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.armed = false
-	if t.timer != nil {
+// ArmedLocked reports whether the timer is armed.
+func (t *Timer) ArmedLocked() bool { return t.armed }
+
+// StopLocked disarms the timer.
+func (t *Timer) StopLocked() {
+	if t.armed {
+		t.armed = false
 		t.timer.Stop()
 	}
 }
 
 func (t *Timer) fire() {
+	var err error
 	t.mu.Lock()
-	left := t.due - Now()
-	expired := t.armed && left <= 0
-	if expired {
-		t.armed = false
+	if left := t.due - Now(); t.armed && left > 0 {
+		t.timer.Reset(max(left, minRetry))
 	} else if t.armed {
-		t.timer.Reset(max(left, recheck))
+		t.armed = false
+		err = t.check()
 	}
 	t.mu.Unlock()
-	if expired {
-		t.f()
+	if err != nil {
+		t.report(err)
 	}
 }

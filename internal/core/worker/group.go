@@ -1,5 +1,6 @@
-// Package worker runs the goroutines of a library, so that closing it can join
-// every one and name those that it has to abandon.
+// Package worker runs a library's goroutines, called workers, so that closing the library can wait
+// for each of them and name those that never return, such as one that is stuck in a vendor's call.
+// It also turns panics into errors, and has a lock and a condition variable that take a context.
 package worker
 
 import (
@@ -11,64 +12,56 @@ import (
 	"sync"
 )
 
-// Group is a set of goroutines with one context.
+// Group is a set of workers that share one context.
 type Group struct {
+	// Report passes on a failure that no caller is waiting for, such as a worker's panic.
+	Report func(error)
+
 	ctx    context.Context
 	cancel context.CancelFunc
-	report func(error)
 
-	mu      sync.Mutex // covers the fields below
-	next    uint64
-	running map[uint64]string
-	idle    chan struct{} // closed when running becomes empty
+	mu       sync.Mutex     // covers the fields below
+	running  map[string]int // the number of running workers of each name
+	returned Cond
 }
 
-// NewGroup returns a group that tells report of a worker's panic.
+// NewGroup returns an empty group whose Report field is report.
 func NewGroup(report func(error)) *Group {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Group{ctx: ctx, cancel: cancel, report: report, running: map[uint64]string{}}
+	return &Group{Report: report, ctx: ctx, cancel: cancel, running: map[string]int{}}
 }
 
-// Report passes on a failure that no caller is waiting for.
-func (g *Group) Report(err error) { g.report(err) }
-
-// Go runs f on a new goroutine. Its context ends when Join is called.
+// Go runs f on a new goroutine, with a context that ends when [Group.Join] is called.
 func (g *Group) Go(name string, f func(ctx context.Context)) {
 	g.mu.Lock()
-	if len(g.running) == 0 {
-		g.idle = make(chan struct{})
-	}
-	g.next++
-	id := g.next
-	g.running[id] = name
-	g.mu.Unlock()
-
+	defer g.mu.Unlock()
+	g.running[name]++
 	go func() {
-		defer g.done(id)
-		defer Recover(name, g.report)
+		defer g.done(name)
+		defer Recover(name, g.Report)
 		f(g.ctx)
 	}()
 }
 
-func (g *Group) done(id uint64) {
+func (g *Group) done(name string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	delete(g.running, id)
-	if len(g.running) == 0 {
-		close(g.idle)
+	g.running[name]--
+	if g.running[name] == 0 {
+		delete(g.running, name)
+		g.returned.BroadcastLocked()
 	}
 }
 
-// Call runs f on a worker and returns its error or its panic. If ctx ends first
-// it returns at once, and f goes on. If f then succeeds, undo is called, unless
-// it is nil.
+// Call runs f on a worker, and returns its error or its panic. If ctx ends first, Call returns at
+// once and f goes on. Nobody then learns that f has succeeded, so undo is called if it is not nil.
 func (g *Group) Call(ctx context.Context, name string, f func() error, undo func()) error {
-	result, left := make(chan error), make(chan struct{})
+	result, abandoned := make(chan error), make(chan struct{})
 	g.Go(name, func(context.Context) {
 		err := Guard(name, f)
 		select {
 		case result <- err:
-		case <-left:
+		case <-abandoned:
 			if err == nil && undo != nil {
 				undo()
 			}
@@ -78,38 +71,28 @@ func (g *Group) Call(ctx context.Context, name string, f func() error, undo func
 	case err := <-result:
 		return err
 	case <-ctx.Done():
-		close(left)
+		close(abandoned)
 		return fmt.Errorf("%s: %w", name, Why(ctx))
 	}
 }
 
-// Join tells the workers to end and waits for them. If ctx ends first, the
-// error names those that are left.
+// Join cancels the workers' context and waits for them to return. If ctx ends first, the error
+// names the workers that are still running.
 func (g *Group) Join(ctx context.Context) error {
 	g.cancel()
 	g.mu.Lock()
-	idle := g.idle
-	g.mu.Unlock()
-	if idle == nil {
-		return nil
-	}
-	select {
-	case <-idle:
-	case <-ctx.Done():
-	}
-	g.mu.Lock()
 	defer g.mu.Unlock()
-	if len(g.running) == 0 || ctx.Err() == nil {
-		return nil
+	if err := g.returned.WaitLocked(ctx, &g.mu, func() bool { return len(g.running) == 0 }); err != nil {
+		names := slices.Sorted(maps.Keys(g.running))
+		return fmt.Errorf("abandoned workers that did not return (%s): %w", strings.Join(names, "; "), err)
 	}
-	names := slices.Compact(slices.Sorted(maps.Values(g.running)))
-	return fmt.Errorf("abandoned workers that did not return (%s): %w", strings.Join(names, "; "), Why(ctx))
+	return nil
 }
 
-// Why is the error of an ended context. It matches both ctx.Err and the cause.
+// Why returns why ctx ended, as an error that matches both ctx.Err and [context.Cause].
 func Why(ctx context.Context) error {
 	err, cause := ctx.Err(), context.Cause(ctx)
-	if err == cause { //nolint:errorlint // identity is the question: was a separate cause given?
+	if err == cause { //nolint:errorlint // they are identical unless a separate cause was given
 		return err
 	}
 	return fmt.Errorf("%w: %w", err, cause)

@@ -5,8 +5,8 @@ import (
 	"runtime/debug"
 )
 
-// Recover reports a panic, with its stack, instead of letting it go on. Defer
-// it directly, as the first statement of every callback from C:
+// Recover stops a panic, and passes it to report as an error that includes the stack. A panic must
+// never unwind into C, so every callback from C defers Recover as its first statement:
 //
 //	defer worker.Recover("the record callback", sink.Fail)
 func Recover(where string, report func(error)) {

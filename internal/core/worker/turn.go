@@ -2,13 +2,13 @@ package worker
 
 import "context"
 
-// Turn is a lock whose wait takes a context. Send on it to take it in a select.
+// Turn is a lock whose wait takes a context. To lock it in a select statement, send on it.
 type Turn chan struct{}
 
-// NewTurn returns a Turn that is free.
+// NewTurn returns a [Turn] that is unlocked.
 func NewTurn() Turn { return make(Turn, 1) }
 
-// Take waits for the turn. A free turn is taken even if ctx has ended.
+// Take locks t, waiting until ctx ends at most. If t is unlocked, it succeeds even after that.
 func (t Turn) Take(ctx context.Context) error {
 	select {
 	case t <- struct{}{}:
@@ -23,5 +23,5 @@ func (t Turn) Take(ctx context.Context) error {
 	}
 }
 
-// Give frees the turn. Any goroutine may call it.
+// Give unlocks t. It need not be called by the goroutine that locked it.
 func (t Turn) Give() { <-t }
