@@ -36,6 +36,16 @@ func held(t *testing.T) int {
 	return int(int32(n))
 }
 
+// withholdSamples makes the stand-in's sampler give no samples, or give them again.
+func withholdSamples(t *testing.T, withhold bool) {
+	t.Helper()
+	var on uintptr
+	if withhold {
+		on = 1
+	}
+	purego.SyscallN(standInSymbol(t, "standin_withhold_samples"), on)
+}
+
 func launchEx(api *cuda.API, name string, function, params, stream uintptr, blocks, threads uint32) error {
 	config := struct {
 		grid, block     [3]uint32

@@ -16,27 +16,23 @@ import (
 	"github.com/wavecount/wavecount/internal/nvidia/metric"
 )
 
+// The GPU writes a sample of its counters into a hardware buffer once every interval. To read them,
+// we have CUPTI (NVIDIA's profiling library) decode that buffer into a block of host memory, which
+// it calls an image. The image fills up over many decodes, and must then be cleared.
 const (
-	// samplesPerPoll keeps the backlog short, since a Read has to decode it.
+	// samplesPerPoll is how many samples may pile up between two polls. A Read has to decode them.
 	samplesPerPoll = 80
-	// cyclesPerNanosecond serves the chips that can only count cycles. Their
-	// samples are then no shorter than the interval at any clock up to 2 GHz.
+	// cyclesPerNanosecond converts the interval for chips that can only measure it in clock cycles.
+	// Their samples are then no shorter than the interval at any clock rate up to 2 GHz.
 	cyclesPerNanosecond = 2
 
-	// An image usually holds usualSamples. Each decode leaves spareSamples
-	// free in case its thread is descheduled just before the call. The
-	// hardware's own buffer overflows before mostSamples.
-	usualSamples = 1024
-	spareSamples = 512
-	mostSamples  = 32768
-
-	// silenceLimit is how long the sampler may give nothing before it is
-	// taken for dead.
-	silenceLimit = 5 * time.Second
+	usualSamples = 1024  // the usual capacity of an image
+	spareSamples = 512   // room for the samples that come if our thread is descheduled
+	mostSamples  = 32768 // the largest image, which holds more than the hardware buffer does
 )
 
-// intervalVariable names the environment variable that sets the sampling interval.
-// A Read waits for one interval, and each sample costs CPU time to decode.
+// intervalVariable names the environment variable that sets the sampling interval. A Read waits for
+// one interval, and each sample costs CPU time to decode.
 const intervalVariable = "WAVECOUNT_CUDA_SAMPLE_INTERVAL"
 
 const (
@@ -88,7 +84,7 @@ func (d sampler) Sample(ctx context.Context, counters []driver.Counter) (driver.
 		return nil, err
 	}
 	s.decoded = hostNow()
-	s.heard = s.decoded
+	s.sampled = s.decoded
 	return s, nil
 }
 
@@ -100,10 +96,10 @@ type sampleStream struct {
 	totals  []uint64
 	clock   sampleClock
 
-	wanted  time.Duration // the latest reading of Now
+	wanted  time.Duration // the time up to which the latest reader needs the samples
 	decoded time.Duration // when the last decode began
-	heard   time.Duration // when a decode last gave a sample
-	lastEnd uint64        // of the newest sample, on the device's clock
+	sampled time.Duration // when a decode last found a sample
+	lastEnd uint64        // when the newest sample ended, on the device's clock
 }
 
 func (s *sampleStream) Now() (driver.Timestamp, error) {
@@ -112,23 +108,24 @@ func (s *sampleStream) Now() (driver.Timestamp, error) {
 }
 
 func (s *sampleStream) Poll(ctx context.Context, dst []uint64) (driver.Timestamp, error) {
-	awaited := s.clock.stamp < s.wanted
-	// A decode takes half a millisecond, so one that comes too early to answer
-	// the reader costs more than the wait.
-	if err := waitUntil(ctx, max(s.clock.dueAt(s.wanted), s.decoded+shortestInterval)); err != nil {
+	readerWaits := s.clock.stamp < s.wanted
+	// The core's watchdog decides when a GPU that gives no samples has stalled. Until then the
+	// pause between decodes grows with the silence, so that waiting does not occupy a CPU.
+	pause := min(max((s.decoded-s.sampled)/8, shortestInterval), longestInterval)
+	// A decode takes half a millisecond, so it pays to wait until the reader's sample is due.
+	if err := waitUntil(ctx, max(s.clock.dueAt(s.wanted), s.decoded+pause)); err != nil {
 		return 0, err
 	}
 	if err := s.decode(); err != nil {
 		return 0, err
 	}
 	var err error
-	if awaited {
-		// The sampler carries on after a fault, but the totals no longer mean what
-		// the program launched. Only a reader needs to know, so the program's
-		// context is otherwise left alone.
+	if readerWaits {
+		// Sampling goes on after a kernel has faulted, but the totals then lack work that the
+		// program launched. Asking touches the program's CUDA context, so we ask only for a reader.
 		err = s.device.cuda.Fault(s.device.info.Index)
 	} else {
-		// Clearing the image takes as long as several reads, so spare them that.
+		// Clearing the image takes as long as several reads, so it is done while nobody waits.
 		err = s.makeRoom(samplesPerPoll)
 	}
 	if err != nil {
@@ -138,19 +135,20 @@ func (s *sampleStream) Poll(ctx context.Context, dst []uint64) (driver.Timestamp
 	return driver.Timestamp(s.clock.stamp), nil
 }
 
-// makeRoom sees to it that the image can take the samples that are waiting, and
-// so many more.
+// makeRoom clears and resizes the image if it cannot take the waiting samples plus the given number
+// more, or if it has more room than usual.
 func (s *sampleStream) makeRoom(more int) error {
 	need := int((hostNow()-s.decoded)/s.device.interval) + more + spareSamples
 	if room := s.sampler.Room(); need <= room && room <= usualSamples {
 		return nil
 	}
 	if need > usualSamples {
-		need += need / 4 // clearing a large image takes time too
+		need += need / 4 // more samples arrive while a large image is being cleared
 	}
 	return s.sampler.Clear(min(max(need, usualSamples), mostSamples))
 }
 
+// decode adds the samples that are waiting to the totals.
 func (s *sampleStream) decode() error {
 	if err := s.makeRoom(0); err != nil {
 		return err
@@ -163,21 +161,16 @@ func (s *sampleStream) decode() error {
 			if gap := time.Duration(sample.Start - s.lastEnd); gap.Abs() > s.device.interval/2 {
 				return &driver.Error{Kind: driver.ErrLost, Detail: fmt.Sprintf("the samples have a gap of %v", gap), Remedy: "stop the sets and start them again"}
 			}
-			length = sample.End - sample.Start // the first one also covers the set-up
+			length = sample.End - sample.Start // not for the first sample, which covers the set-up
 		}
 		s.lastEnd = sample.End
 		return s.plan.Add(s.totals, sample.Values)
 	})
-	switch {
-	case err != nil:
-		return err
-	case s.lastEnd != previous:
-		s.heard = hostNow()
-		s.clock.observe(s.decoded, s.heard, time.Duration(s.lastEnd), time.Duration(length))
-	case s.decoded-s.heard > silenceLimit:
-		return &driver.Error{Kind: driver.ErrLost, Detail: fmt.Sprintf("the GPU has given no sample for %v", silenceLimit)}
+	if err == nil && s.lastEnd != previous {
+		s.sampled = hostNow()
+		s.clock.observe(s.decoded, s.sampled, time.Duration(s.lastEnd), time.Duration(length))
 	}
-	return nil
+	return err
 }
 
 func (s *sampleStream) Close(context.Context) error {
@@ -196,9 +189,8 @@ func (s *sampleStream) Close(context.Context) error {
 	return failure
 }
 
-// waitUntil is exact to a few microseconds. Go's timers can be a millisecond
-// late, and the kernel's a fifth of that in a virtual machine, so each hands
-// over to the next, and the last part is a spin.
+// waitUntil returns within a few microseconds of a time from hostNow. Go's timers can be 1 ms late,
+// and Linux's 0.2 ms in a virtual machine. So it uses first one, then the other, and then it spins.
 func waitUntil(ctx context.Context, due time.Duration) error {
 	const goSlack, kernelSlack = 2 * time.Millisecond, 400 * time.Microsecond
 	for left := due - hostNow(); left > 0; left = due - hostNow() {

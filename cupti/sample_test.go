@@ -3,10 +3,12 @@
 package cupti_test
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -92,5 +94,50 @@ func TestBackgroundPollsClearTheImage(t *testing.T) {
 		}), "a reader does not wait for room that it has no use for")
 		require.NoError(t, stream.Close(ctx))
 		require.NoError(t, conn.Close(ctx))
+	})
+}
+
+func TestASamplerThatGivesNothingStallsAtTheWatchdogsTimeout(t *testing.T) {
+	onStandIn(t, func(t *testing.T) {
+		reports := make(chan error, 1)
+		r := open(t, counters.Sampling, counters.WithWatchdog(time.Second), counters.WithErrorHandler(func(err error) { reports <- err }))
+		_, stream := r.load(0)
+		set := r.start()
+		withholdSamples(t, true)
+		_, err := set.Read(r.ctx)
+		require.ErrorIs(t, err, counters.ErrStalled)
+		assert.ErrorContains(t, err, "no new sample for 1s")
+		assert.ErrorIs(t, <-reports, counters.ErrStalled)
+		_, err = set.Stop(r.ctx)
+		require.ErrorIs(t, err, counters.ErrStalled)
+
+		withholdSamples(t, false)
+		require.NoError(t, set.Start(r.ctx))
+		r.run(stream, 1)
+		r.expect(set.Stop, 1)
+	})
+}
+
+// The driver has no time limit of its own, so a silence of any length only delays a read.
+func TestASilenceWithinTheWatchdogsTimeoutLosesNothing(t *testing.T) {
+	if testing.Short() {
+		t.Skip("takes six seconds")
+	}
+	onStandIn(t, func(t *testing.T) {
+		t.Setenv(intervalVariable, "10ms")
+		r := open(t, counters.Sampling, counters.WithWatchdog(time.Hour))
+		_, stream := r.load(0)
+		set := r.start()
+		withholdSamples(t, true)
+		r.run(stream, 1)
+		ctx, cancel := context.WithTimeout(r.ctx, 6*time.Second)
+		defer cancel()
+		var err error
+		calls := cuptiapi.Observe(func() { _, err = set.Read(ctx) })
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Less(t, len(calls), 1000, "the driver backs off, and does not decode without pause")
+
+		withholdSamples(t, false)
+		r.expect(set.Stop, 1)
 	})
 }

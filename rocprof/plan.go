@@ -175,23 +175,6 @@ func (p *plan) owner(record uint64) (*source, error) {
 	return &p.sources[i], nil
 }
 
-// fallen names a basic counter of which a register, as last decoded, holds less
-// than it does in before. It updates before. The other registers could hide such
-// a fall in the counter's sum.
-func (p *plan) fallen(before []float64) (name string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, s := range p.sources {
-		for i := s.Offset; s.basic && i < s.Offset+s.Records; i++ {
-			if p.cells[i] < before[i] {
-				name = s.Name
-			}
-		}
-	}
-	copy(before, p.cells)
-	return name
-}
-
 func lost(format string, args ...any) error {
 	return &driver.Error{Kind: driver.ErrLost, Detail: fmt.Sprintf(format, args...)}
 }

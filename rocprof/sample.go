@@ -8,21 +8,23 @@ import (
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/amd/sdk"
+	"github.com/wavecount/wavecount/internal/core/account"
 )
 
 type sampler struct{ *device }
 
-// stream samples a GPU on demand. The core makes one call at a time.
+// stream samples a GPU on demand. It needs no lock, since the core makes one call at a time.
 type stream struct {
 	*device
-	plan     *plan
-	counters []driver.Counter
-	began    time.Time
-	records  []sdk.Record
-	// previous and registers are the last sample, as values and as records.
-	previous  []uint64
-	registers []float64
-	running   bool
+	plan    *plan
+	began   time.Time
+	records []sdk.Record // memory for the SDK's answer, reused by each poll
+	running bool
+
+	// A counter adds up many hardware registers. The core sees only the sum, in which the others
+	// could hide a register that has fallen, so each register is also tracked by itself.
+	registers *account.Tracker
+	cells     []int // the index of each register in plan.cells
 }
 
 func (d sampler) Sample(_ context.Context, counters []driver.Counter) (driver.SampleStream, error) {
@@ -36,11 +38,16 @@ func (d sampler) Sample(_ context.Context, counters []driver.Counter) (driver.Sa
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{
-		device: d.device, plan: p, counters: counters, began: time.Now(),
-		previous: make([]uint64, len(counters)), registers: make([]float64, p.Records),
+	s := &stream{device: d.device, plan: p, began: time.Now(), running: p.config != 0}
+	var names []driver.Counter
+	for _, from := range p.sources {
+		for i := 0; from.basic && i < from.Records; i++ {
+			names = append(names, driver.Counter(from.Name))
+			s.cells = append(s.cells, from.Offset+i)
+		}
 	}
-	if s.running = p.config != 0; s.running {
+	s.registers = account.NewTracker(names, 64)
+	if s.running {
 		if err := d.gpu.StartSampling(p.config); err != nil {
 			return nil, err
 		}
@@ -51,10 +58,10 @@ func (d sampler) Sample(_ context.Context, counters []driver.Counter) (driver.Sa
 func (s *stream) Now() (driver.Timestamp, error) { return driver.Timestamp(time.Since(s.began)), nil }
 
 func (s *stream) Poll(_ context.Context, dst []uint64) (driver.Timestamp, error) {
-	// The GPU reads its counters during the call, so after this moment.
+	// The GPU reads its counters later in this call, so they hold all that has finished by now.
 	stamp := driver.Timestamp(time.Since(s.began))
 	err := s.tool.LookForFault(s.hip)
-	if err != nil || len(s.counters) == 0 {
+	if err != nil || len(dst) == 0 {
 		return stamp, err
 	}
 	if s.records, err = s.gpu.Sample(s.records); err != nil {
@@ -66,23 +73,16 @@ func (s *stream) Poll(_ context.Context, dst []uint64) (driver.Timestamp, error)
 			Remedy: "stop other profilers, and " + sdk.PerfmonRemedy,
 		}
 	}
-	if err := s.plan.decode(s.records, func(values []uint64) { copy(dst, values) }); err != nil {
+	err = s.plan.decode(s.records, func(values []uint64) {
+		copy(dst, values)
+		for i, cell := range s.cells {
+			s.registers.Reading[i] = uint64(s.plan.cells[cell])
+		}
+	})
+	if err != nil {
 		return 0, err
 	}
-	fallen := s.plan.fallen(s.registers)
-	for i, before := range s.previous {
-		if dst[i] < before {
-			fallen = string(s.counters[i])
-		}
-	}
-	if fallen != "" {
-		return 0, &driver.Error{
-			Kind: driver.ErrLost, Detail: fallen + " went backwards on " + s.String() + ", so it was reset or has overflowed",
-			Remedy: "stop other profilers that use the GPU, and start the set again",
-		}
-	}
-	copy(s.previous, dst)
-	return stamp, nil
+	return stamp, s.registers.Update()
 }
 
 func (s *stream) Close(context.Context) error {

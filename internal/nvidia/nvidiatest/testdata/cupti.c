@@ -256,7 +256,13 @@ API(PmSamplingGetCounterDataSize, 56) { w[4] = image_size((uint32_t)w[3]); retur
 API(PmSamplingCounterDataImageInitialize, 40) { image_clear(w[1], w[2]); return 0; }
 API(PmSamplingGetCounterDataInfo, 56) { w[4] = ((image *)w[0])->used; return 0; }
 
+static int withheld;
+
+// standin_withhold_samples makes the sampler hand over nothing, until it is called with 0.
+void standin_withhold_samples(int on) { LOCKED(withheld = on); }
+
 API(PmSamplingDecodeData, 45) {
+  if (withheld) return 0;
   sampler *s = (sampler *)w[0];
   image *data = (image *)w[1];
   uint64_t now = slot_now(s);
