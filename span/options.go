@@ -12,42 +12,42 @@ import (
 type Timing uint8
 
 const (
-	// GPU is the device's time between the span's two events.
+	// GPU timing is the device's time between the span's two events.
 	GPU Timing = iota
-	// CPU is when the poller saw each event, so it is an estimate that can be
-	// out by the poller's interval. It takes fewer driver calls.
+	// CPU timing uses the times at which the poller saw the events, so it is an estimate that can
+	// be off by the poller's interval. It takes fewer driver calls.
 	CPU
 )
 
-// Option is a setting for NewPoller.
+// Option is a setting for [NewPoller].
 type Option func(*settings)
 
 type settings struct {
 	poller.Config
-	timing    Timing
-	unwatched bool
+	timing  Timing
+	noCUPTI bool
 }
 
-// WithInterval sets the pause between polls while work is pending, from 10 µs
-// to 10 s. The default is 500 µs.
+// WithInterval sets the pause between polls while work is pending, from 10 µs to 10 s. The default
+// is 500 µs.
 func WithInterval(d time.Duration) Option { return func(s *settings) { s.Interval = d } }
 
-// WithTiming chooses the timing. The default is GPU.
+// WithTiming chooses the timing. The default is [GPU].
 func WithTiming(t Timing) Option { return func(s *settings) { s.timing = t } }
 
-// WithCapacity bounds the spans that have begun and are not yet delivered. The
-// default is 16,384. Records and events are made as they are needed.
+// WithCapacity bounds the spans that have begun and are not yet delivered. The default is 16,384.
+// Memory and GPU events are allocated only as they are needed.
 func WithCapacity(spans int) Option { return func(s *settings) { s.Capacity = spans } }
 
-// WithWatchdog sets how long a stream may make no progress before its pending
-// spans fail with ErrStalled. Time in a graph capture does not count. The
-// default is 10 minutes, and 0 means for ever.
+// WithWatchdog sets how long a stream may make no progress before its pending spans fail with
+// [counters.ErrStalled]. Time in a graph capture does not count. The default is 10 minutes, and 0
+// turns the watchdog off.
 func WithWatchdog(timeout time.Duration) Option { return func(s *settings) { s.Watchdog = timeout } }
 
-// WithoutCUPTI leaves CUPTI's one subscription free for another profiler. The
-// poller then does not know of CUDA captures, and relies on relaxed capture
-// mode alone to leave them intact.
-func WithoutCUPTI() Option { return func(s *settings) { s.unwatched = true } }
+// WithoutCUPTI keeps the poller from using CUPTI, NVIDIA's profiling library, which serves only one
+// profiler in a process. The poller then does not learn of CUDA graph captures. It still leaves
+// them intact, since it always queries in the "relaxed" mode that other threads' captures ignore.
+func WithoutCUPTI() Option { return func(s *settings) { s.noCUPTI = true } }
 
 func (s *settings) check() error {
 	switch {

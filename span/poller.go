@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/emu"
 	"github.com/wavecount/wavecount/internal/core/watchdog"
 	"github.com/wavecount/wavecount/internal/multi"
@@ -15,25 +14,25 @@ import (
 	"github.com/wavecount/wavecount/internal/timing/poller"
 )
 
-// closeTimeout bounds Close.
+// closeTimeout is how long Close waits for pending work.
 const closeTimeout = 5 * time.Second
 
-// Poller reads the events of all its streams, on one goroutine. That goroutine
-// sleeps while nothing is pending, and makes no query during a graph capture.
+// Poller reads the events of all its streams, on one goroutine. That goroutine sleeps while nothing
+// is pending, and makes no query during a graph capture.
 type Poller struct {
-	inner   *poller.Poller
-	handler handler
-	timing  Timing
-	flags   atomic.Uint32 // a driver.Flags
+	inner    *poller.Poller
+	handler  handler
+	timing   Timing
+	disabled atomic.Bool
 
-	mu      sync.Mutex // covers the fields below
-	watch   bool       // the first CUDA stream is to start the watch for captures
-	unwatch func() error
+	mu      sync.Mutex   // covers the fields below
+	watch   bool         // the next CUDA stream is to have CUPTI report graph captures
+	unwatch func() error // ends those reports, if they were started
 }
 
-// NewPoller starts a poller. It calls handle once for each span that began,
-// children before their parent, one call at a time. While handle runs nothing
-// is polled, so it should be quick, and must not call Flush or a Close.
+// NewPoller starts a poller. It calls handle once for each span that began, one call at a time, and
+// for children before their parent. Nothing is polled while handle runs, so it should be quick, and
+// must not call [Poller.Flush] or close the poller or a stream.
 func NewPoller(handle func(Record), options ...Option) (*Poller, error) {
 	s := settings{Config: poller.Config{
 		Interval: poller.DefaultInterval, Capacity: poller.DefaultCapacity, Watchdog: watchdog.DefaultTimeout,
@@ -47,14 +46,12 @@ func NewPoller(handle func(Record), options ...Option) (*Poller, error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	p := &Poller{inner: poller.New(s.Config), handler: handle, timing: s.timing, watch: !s.unwatched}
-	p.SetEnabled(true)
-	return p, nil
+	return &Poller{inner: poller.New(s.Config), handler: handle, timing: s.timing, watch: !s.noCUPTI}, nil
 }
 
-// CUDA adds a CUstream or cudaStream_t of a device. Handle 0 is the default
-// stream of the device's primary context. A per-thread default stream can be
-// used only from one goroutine that is locked to its thread.
+// CUDA adds a CUstream or cudaStream_t of a device. Handle 0 is the default stream of the device's
+// primary context, which is the one that CUDA's runtime API uses. A per-thread default stream can
+// be used only from one goroutine that is locked to its thread.
 func (p *Poller) CUDA(device int, stream uintptr) (*Stream, error) {
 	s, err := p.vendor(gpuevent.CUDA, device, stream)
 	if err != nil {
@@ -63,7 +60,7 @@ func (p *Poller) CUDA(device int, stream uintptr) (*Stream, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.watch {
-		// If CUPTI is missing or taken, relaxed capture mode still protects captures.
+		// If CUPTI is missing or in use, the poller works as it does with WithoutCUPTI.
 		p.watch = false
 		if release, err := cuda.WatchCaptures(); err == nil {
 			p.unwatch = release
@@ -72,8 +69,8 @@ func (p *Poller) CUDA(device int, stream uintptr) (*Stream, error) {
 	return s, nil
 }
 
-// HIP adds a hipStream_t of a device. It starts HIP, so a program that also
-// reads counters opens those first.
+// HIP adds a hipStream_t of a device. It starts HIP, after which AMD's counters can no longer be
+// opened, so a program that also reads counters calls [counters.Open] first.
 func (p *Poller) HIP(device int, stream uintptr) (*Stream, error) {
 	return p.vendor(gpuevent.HIP, device, stream)
 }
@@ -106,35 +103,28 @@ func (p *Poller) attach(queue gpuevent.Queue) (*Stream, error) {
 	return &Stream{owner: p, inner: inner}, nil
 }
 
-// SetEnabled turns spans on or off. While they are off, Begin reads one word
-// and returns the zero Span. Spans that began earlier are still delivered.
-func (p *Poller) SetEnabled(on bool) {
-	var flags driver.Flags
-	if on {
-		flags = driver.Spans
-	}
-	p.flags.Store(uint32(flags))
-}
+// SetEnabled turns spans on or off. While they are off, [Stream.Begin] returns the zero Span at the
+// cost of one atomic load. Spans that began earlier are still delivered.
+func (p *Poller) SetEnabled(on bool) { p.disabled.Store(!on) }
 
-// Flush returns once the handler has had every span that ended, with all its
-// children, before the call. Later spans cannot prolong it. Otherwise it says
-// why not:
+// Flush returns once the handler has had every span that ended, with all its children, before the
+// call. Later spans cannot prolong it. Otherwise it returns one of these errors:
 //
-//   - ErrLost, with the first cause, if spans were dropped or failed since the
-//     last Flush. The others have been delivered.
+//   - [counters.ErrLost], with the first cause, if spans were dropped or failed since the last
+//     Flush. The others have been delivered.
 //   - The failure of a stream or a device, until its streams are closed.
-//   - ErrCaptureActive, at once, if it would have to wait during a capture.
+//   - [counters.ErrCaptureActive], at once, if it would have to wait during a capture.
 //   - The context's error, naming the oldest span pending. Nothing is lost.
 func (p *Poller) Flush(ctx context.Context) error { return p.inner.Flush(ctx) }
 
 // Stats counts what became of a poller's spans.
 type Stats struct {
 	Completed uint64
-	// Failed spans have an error, from Begin or in their Record.
+	// Failed spans have an error, from [Stream.Begin] or in their [Record].
 	Failed uint64
-	// Dropped spans found the pool full.
+	// Dropped spans would have exceeded the poller's capacity.
 	Dropped uint64
-	// Captured spans were skipped because their stream was capturing.
+	// Captured spans were skipped because their stream was being captured into a graph.
 	Captured uint64
 	// Pending spans have begun and are not yet delivered.
 	Pending int
@@ -143,26 +133,23 @@ type Stats struct {
 }
 
 // Stats returns the counts so far, without waiting.
-func (p *Poller) Stats() Stats {
-	s := p.inner.Stats()
-	return Stats{Completed: s.Completed, Failed: s.Failed, Dropped: s.Dropped, Captured: s.Captured, Pending: s.Pending, Events: s.Events}
-}
+func (p *Poller) Stats() Stats { return Stats(p.inner.Stats()) }
 
-// Close is Shutdown with 5 seconds for the pending work.
+// Close is [Poller.Shutdown] with 5 seconds for the pending work.
 func (p *Poller) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	return p.Shutdown(ctx)
 }
 
-// Shutdown closes every stream, as [Stream.Close] does, and stops the poller.
-// It reports what it gave up, and any loss that no Flush has reported. It may be
-// called again.
+// Shutdown closes every stream, as [Stream.Close] does, and stops the poller. It reports the spans
+// that it gave up, and any loss that no [Poller.Flush] has reported. It may be called again.
 func (p *Poller) Shutdown(ctx context.Context) error {
 	err := p.inner.Shutdown(ctx)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.watch = false; p.unwatch != nil {
+	p.watch = false
+	if p.unwatch != nil {
 		err = multi.Join(err, p.unwatch())
 		p.unwatch = nil
 	}

@@ -1,12 +1,11 @@
-// Package span times asynchronous work on CUDA, HIP and emu streams: copies,
-// collectives, graph launches, or anything else that a stream can hold.
+// Package span times asynchronous work on CUDA, HIP and emu streams, which are a GPU's queues of
+// work: copies, collectives, graph launches, or anything else that a stream can hold.
 //
-// A span is two events recorded on a stream. Beginning and ending one never
-// waits for the device and never serializes it. One [Poller] reads the events
-// of any number of streams and hands each finished span to a function.
+// A span is a pair of GPU events, which are markers in a stream whose times the device notes.
+// Beginning and ending one never waits for the device, and never keeps its work from overlapping.
+// One [Poller] reads the events of any number of streams, and hands each span to a function.
 //
-// Errors match those of package counters: ErrLost, ErrCaptureActive,
-// ErrDeviceFault, ErrStalled, ErrClosed and ErrInvalidArgument.
+// Errors match those of package counters, such as [counters.ErrLost] and [counters.ErrStalled].
 // Every method is safe from any goroutine.
 package span
 
@@ -23,7 +22,7 @@ import (
 	"github.com/wavecount/wavecount/internal/timing/poller"
 )
 
-// Stream is a stream that spans can begin on.
+// Stream is a GPU stream on which spans can begin.
 type Stream struct {
 	owner *Poller
 	inner *poller.Stream
@@ -34,16 +33,16 @@ type Spec struct {
 	Name string
 	// Bytes is how much the work moves, or 0.
 	Bytes uint64
-	// Attrs are copied into the Record.
+	// Attrs are copied into the [Record].
 	Attrs []slog.Attr
-	// Parent, which may be on another stream, completes after this span and
-	// fails if this span does. A parent that has ended, along with all its
-	// children so far, is only named in the Record and does not wait.
+	// Parent, which may be on another stream, is delivered after this span and fails if this span
+	// does. If the parent and all its earlier children have ended already, it does neither, and is
+	// only named in the Record.
 	Parent Span
 }
 
-// Span is a span that has begun. The zero Span is none: ending it does nothing,
-// and as a parent it is no parent.
+// Span is a span that has begun. The zero Span stands for no span. Ending it does nothing, and a
+// [Spec] that has it as Parent has no parent.
 type Span struct{ inner poller.Span }
 
 // Record is a span that has finished or failed.
@@ -55,11 +54,11 @@ type Record struct {
 	Stream string
 	Bytes  uint64
 	Attrs  []slog.Attr
-	// Start is on the host's clock. With GPU timing it is right to within the
-	// poller's interval, and Duration is the device's own figure.
+	// Start is on the host's clock. With [GPU] timing it is right to within the poller's interval,
+	// and Duration is the device's own figure.
 	Start    time.Time
 	Duration time.Duration
-	// Estimated marks CPU timing: both ends are when the poller saw them.
+	// Estimated marks [CPU] timing, in which both ends are when the poller saw them.
 	Estimated bool
 	// Err says why the span has no times.
 	Err error
@@ -67,18 +66,16 @@ type Record struct {
 
 // Begin starts a span behind the work queued on the stream so far.
 //
-// With an error it returns the zero Span, so a caller may go on regardless, and
-// Flush reports the loss. The error is ErrLost if the pool is full. It is
-// ErrCaptureActive if the stream is capturing, which is no loss, since the work
-// does not run. Flush does not report a closed stream, or a parent from another
-// Poller.
+// With an error it returns the zero Span, so a caller may go on and let [Poller.Flush] report the
+// loss. The error is [counters.ErrLost] if the poller's capacity is used up. Flush does not report
+// three errors: a closed stream, a parent from another Poller, and [counters.ErrCaptureActive],
+// which means that the stream's work is being captured into a graph and does not run.
 func (s *Stream) Begin(spec Spec) (Span, error) {
-	flags := driver.Flags(s.owner.flags.Load())
-	if flags&driver.Spans == 0 {
+	if s.owner.disabled.Load() {
 		return Span{}, nil
 	}
 	inner, err := s.inner.Begin(poller.Spec{
-		Flags: flags, HostTimed: s.owner.timing == CPU, Observer: s.owner.handler,
+		Flags: driver.Spans, HostTimed: s.owner.timing == CPU, Observer: s.owner.handler,
 		Name: spec.Name, Bytes: spec.Bytes, Attrs: slices.Clone(spec.Attrs), Parent: spec.Parent.inner,
 	})
 	if errors.Is(err, poller.ErrForeignParent) {
@@ -87,26 +84,21 @@ func (s *Stream) Begin(spec Spec) (Span, error) {
 	return Span{inner}, err
 }
 
-// Close waits for the stream's spans and gives up its events. Spans that have
-// not ended fail at once, and the rest when ctx ends. Call it before destroying
-// the stream's context. The stream itself remains the caller's.
+// Close waits for the stream's spans and gives up its events. Spans that have not ended fail at
+// once, and the rest fail when ctx ends. Call it before destroying the CUDA or HIP context that the
+// stream belongs to. It does not destroy the GPU's stream, which remains the caller's.
 func (s *Stream) Close(ctx context.Context) error { return s.inner.Close(ctx) }
 
-// ID is the ID that the span's Record will have, or 0 for the zero Span.
+// ID returns the ID that the span's [Record] will have, or 0 for the zero Span.
 func (s Span) ID() uint64 { return s.inner.ID() }
 
-// End ends the span behind the work queued on its stream so far. Later calls do
-// nothing. After an error the span is still delivered, with that error.
+// End ends the span behind the work queued on its stream so far. Later calls do nothing. After an
+// error the span is still delivered, with that error.
 func (s Span) End() error { return s.inner.End() }
 
-// handler adapts the user's function to the poller.
+// handler adapts the user's function to [poller.Observer].
 type handler func(Record)
 
 func (handler) Started() {}
 
-func (h handler) Done(r poller.Result) {
-	h(Record{
-		ID: r.ID, Parent: r.Parent, Name: r.Name, Stream: r.Stream, Bytes: r.Bytes, Attrs: r.Attrs,
-		Start: r.Start, Duration: r.Duration, Estimated: r.HostTimed, Err: r.Err,
-	})
-}
+func (h handler) Done(r poller.Result) { h(Record(r)) }

@@ -77,7 +77,7 @@ func captureBesideSpans(t *testing.T, runtime kernels.Runtime, attach attachFunc
 	assert.EqualValues(t, captures, p.Stats().Captured)
 }
 
-// standIn returns nil in the parent process.
+// standIn reruns the test in a child process on the stand-in, and returns nil in the parent.
 func standIn(t *testing.T) kernels.Runtime {
 	t.Helper()
 	if !amdtest.Child(t, amdtest.Machine{GPUs: []string{"gfx90a", "gfx90a"}}) {

@@ -8,7 +8,7 @@ import "C"
 
 import "runtime"
 
-// maxProcessors keeps Go's threads few on a node with hundreds of cores.
+// maxProcessors bounds GOMAXPROCS, so that Go starts few threads on a node with hundreds of cores.
 const maxProcessors = 8
 
 func init() {

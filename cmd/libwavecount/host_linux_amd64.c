@@ -1,6 +1,6 @@
 //go:build cgo
 
-// Keeps the Go runtime out of the host's signals and out of its forked children.
+// This file keeps the Go runtime out of the host's signals and out of its forked children.
 #include "host.h"
 
 #include <pthread.h>
@@ -14,7 +14,7 @@ static bool forked;
 static sigset_t host_mask;
 static struct rlimit host_files;
 
-// The signals for which Go installs a handler even as a library.
+// These are the signals for which Go installs a handler even as a library, with both handlers.
 static struct {
 	int number;
 	struct sigaction host, go;
@@ -36,7 +36,7 @@ static void flag_handler(int number) {
 	sigaction(number, &now, NULL);
 }
 
-// The others are left alone: their handlers often run the program's whole
+// Other signals, such as SIGTERM, are left alone. Their handlers often run the program's whole
 // clean-up, for which Go's signal stack is too small.
 void wavecount_flag_handlers(void) {
 	static const int frequent[] = {SIGALRM, SIGVTALRM, SIGPROF, SIGCHLD, SIGURG, SIGIO, SIGWINCH};
@@ -46,7 +46,8 @@ void wavecount_flag_handlers(void) {
 		flag_handler(number);
 }
 
-// A signal is a way into Go too, so the child gets the host's handlers back.
+// Go cannot run in a forked child, not even in a signal handler, so the child gets the host's
+// handlers back.
 static void in_forked_child(void) {
 	forked = true;
 	for (size_t i = 0; i < TAKEN; i++) {
@@ -56,9 +57,9 @@ static void in_forked_child(void) {
 	}
 }
 
-// Go's own constructor runs between these two, and its threads keep the mask
-// that it finds. With everything blocked there, a signal sent to the process
-// always goes to one of the host's threads, as sigwait and signalfd require.
+// Go's own constructor runs between before_go and after_go, and Go's threads keep the signal mask
+// that it finds. We block every signal meanwhile, so that a signal sent to the process always goes
+// to one of the host's threads, as sigwait and signalfd require.
 __attribute__((constructor(101))) static void before_go(void) {
 	owner = getpid();
 	getrlimit(RLIMIT_NOFILE, &host_files);
@@ -71,9 +72,9 @@ __attribute__((constructor(101))) static void before_go(void) {
 
 __attribute__((constructor)) static void after_go(void) {
 	for (size_t i = 0; i < TAKEN; i++) {
-		// Go can do without these two: it wants SIGPIPE only to die of it, and
-		// without SIGURG it preempts at function calls. The faults it passes on
-		// to the host's handler, unless they are its own.
+		// The host gets these two handlers back. Go uses SIGPIPE only to end the process, and
+		// without SIGURG it still preempts goroutines at function calls. Go keeps the other three,
+		// and passes on to the host's handler any fault that did not happen in Go code.
 		if (taken[i].number == SIGPIPE || taken[i].number == SIGURG)
 			sigaction(taken[i].number, &taken[i].host, NULL);
 		sigaction(taken[i].number, NULL, &taken[i].go);

@@ -21,12 +21,12 @@ import (
 	"github.com/wavecount/wavecount/internal/timing/gpuevent"
 )
 
-// This compiles only if C and Go agree on the bit.
+// This compiles only if C and Go agree on which bit of a handle is WantsStop.
 var _ = [1]struct{}{}[plugin.WantsStop-C.WAVECOUNT_WANTS_STOP]
 
-// pluginProcessors is one each for the poller, the writer, a launching thread
-// and the library's proxy thread. A rank that is bound to one core would get
-// one in all, and its calls would then wait for Go's scheduler.
+// pluginProcessors is the least GOMAXPROCS for the plugin: one each for its poller and its writer,
+// a thread of the host, and NCCL's own thread. A rank that is bound to one core would otherwise get
+// a single one, and its calls into the plugin would then wait for Go's scheduler.
 const pluginProcessors = 4
 
 var thePlugin = sync.OnceValue(func() *plugin.Plugin {
@@ -37,7 +37,7 @@ var thePlugin = sync.OnceValue(func() *plugin.Plugin {
 		Getenv: hostGetenv, Stderr: os.Stderr,
 		GPU: func() (plugin.GPU, error) { return gpuevent.InUse() },
 		WatchCaptures: func() (func() error, error) {
-			if hip.Loaded() {
+			if hip.Loaded() { // only NVIDIA has a way to watch captures without counting
 				return nil, driver.ErrUnsupported
 			}
 			return cuda.WatchCaptures()
@@ -45,14 +45,14 @@ var thePlugin = sync.OnceValue(func() *plugin.Plugin {
 	})
 })
 
-// hostGetenv sees what the program has set since it started, as os.Getenv does not.
+// hostGetenv reads a variable through C. [os.Getenv] would miss what the host has set at run time.
 func hostGetenv(name string) string {
 	text := C.CString(name)
 	defer C.free(unsafe.Pointer(text))
 	return C.GoString(C.getenv(text))
 }
 
-// borrow returns a C string without copying it.
+// borrow returns a C string without copying it, so the result lasts only as long as that does.
 func borrow(text *C.char) string {
 	if text == nil {
 		return ""
@@ -65,7 +65,7 @@ func borrow(text *C.char) string {
 }
 
 func pluginPanicked(err error) {
-	// If it was making the plugin that panicked, asking for it panics again.
+	// If the panic came from making the plugin, thePlugin panics again, so we print it ourselves.
 	defer worker.Recover("the collectives plugin", func(error) { fmt.Fprintln(os.Stderr, "wavecount:", err) })
 	thePlugin().Report(err)
 }

@@ -1,6 +1,6 @@
-// The profiler plugin interface of NCCL and RCCL, versions 4 to 6, as far as we
-// use it. The names are the libraries' own. A test holds every size, offset and
-// value here to testdata/nccl-profiler-abi.json.
+// This is the profiler plugin interface of NCCL and RCCL, versions 4 to 6, as far as we use it. The
+// names are the libraries' own. A test in internal/collective/plugin compares every size, offset
+// and value here with its testdata/nccl-profiler-abi.json.
 #ifndef WAVECOUNT_NCCL_ABI_H
 #define WAVECOUNT_NCCL_ABI_H
 

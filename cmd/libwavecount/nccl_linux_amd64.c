@@ -1,8 +1,8 @@
 //go:build cgo
 
-// The entry points of the RCCL and NCCL profiler plugin. Each returns success
-// whatever happens: the job must go on, and NCCL unloads a plugin whose init
-// fails from under the communicators that are still using it.
+// These are the entry points of the RCCL and NCCL profiler plugin. Each returns success whatever
+// happens, because the job must go on. Also, if an init fails, NCCL unloads the plugin even while
+// other communicators are still using it.
 #include "_cgo_export.h"
 #include "host.h"
 #include "nccl_abi.h"
@@ -16,7 +16,8 @@ static void at_exit(void) {
 		wavecountNCCLExit();
 }
 
-// The GPU runtime is up by the first init, so its exit handlers run after ours.
+// Exit handlers run in reverse order. The GPU runtime has registered its own by the first init, so
+// ours runs while that runtime still works.
 static void register_at_exit(void) { atexit(at_exit); }
 
 static ncclResult_t init(int version, void **context, uint64_t id, int *mask, const char *name, int ranks, int rank) {
@@ -46,7 +47,8 @@ static ncclResult_t init_v6(void **context, uint64_t id, int *mask, const char *
 	return init(6, context, id, mask, name, ranks, rank);
 }
 
-// The cases that are the same in every version, though their types are not.
+// These cases copy an event d to e. They read the same in every version, but the type of d differs,
+// so they are a macro.
 #define SHARED_CASES(e, d) \
 	case ncclProfileGroup: \
 		break; \
@@ -62,7 +64,8 @@ static ncclResult_t init_v6(void **context, uint64_t id, int *mask, const char *
 		e.channel = d->kernelCh.channelId, e.timer = d->kernelCh.pTimer; \
 		break;
 
-// may_start leaves no handle unset.
+// may_start reports whether an event can be passed to Go. It clears the handle first, so that NCCL
+// never keeps an uninitialized one.
 static bool may_start(void *context, void **handle, const void *descriptor) {
 	if (handle)
 		*handle = NULL;

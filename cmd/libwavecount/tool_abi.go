@@ -15,13 +15,16 @@ import (
 	"github.com/wavecount/wavecount/internal/inject"
 )
 
-// guest serves both vendors, and the first of them to call makes it.
-var (
-	guest     *inject.Guest
-	guestOnce sync.Once
-)
+// guest is what measures the host for wavecount stat. The first vendor to call us makes it.
+var guest = sync.OnceValue(func() *inject.Guest {
+	return inject.Enter(inject.Host{
+		Environ:      environ,
+		AtExit:       func() { C.wavecount_finish_at_exit() },
+		FlagHandlers: func() { C.wavecount_flag_handlers() },
+	})
+})
 
-// environ returns the host's environment as it is now. Go's copy is from before main.
+// environ returns the host's environment as it is now. Go's copy dates from the host's start.
 func environ() (env []string) {
 	for p := C.environ; p != nil && *p != nil; p = (**C.char)(unsafe.Add(unsafe.Pointer(p), unsafe.Sizeof(*p))) {
 		env = append(env, C.GoString(*p))
@@ -29,28 +32,14 @@ func environ() (env []string) {
 	return env
 }
 
-func enter() *inject.Guest {
-	guestOnce.Do(func() {
-		guest = inject.Enter(inject.Host{
-			Environ:      environ,
-			AtExit:       func() { C.wavecount_finish_at_exit() },
-			FlagHandlers: func() { C.wavecount_flag_handlers() },
-		})
-	})
-	return guest
-}
-
 //export wavecountCUDA
-func wavecountCUDA() { enter().AttachCUDA() }
+func wavecountCUDA() { guest().AttachCUDA() }
 
 //export wavecountROCm
 func wavecountROCm(forked C.uintptr_t, mark **C.char) C.uintptr_t {
-	*mark = C.CString(enter().ForkMark())
-	return C.uintptr_t(enter().AttachROCm(uintptr(forked)))
+	*mark = C.CString(guest().ForkMark())
+	return C.uintptr_t(guest().AttachROCm(uintptr(forked)))
 }
 
 //export wavecountFinish
-func wavecountFinish() {
-	guestOnce.Do(func() {}) // orders the read after the write
-	guest.Finish()
-}
+func wavecountFinish() { guest().Finish() }

@@ -1,6 +1,6 @@
 //go:build cgo
 
-// The entry points by which CUDA and rocprofiler-sdk load a tool, and the exit
+// These are the entry points by which CUDA and AMD's rocprofiler-sdk load a profiler, and the exit
 // handler that saves its counts.
 #define _GNU_SOURCE
 #include "_cgo_export.h"
@@ -16,14 +16,15 @@
 #include <time.h>
 #include <unistd.h>
 
-// Longer than Go's own deadlines, so that it matters only if Go cannot run, as
-// when a signal handler calls exit on a thread that was inside Go.
+// The exit handler waits this long for Go. It is longer than Go's own deadlines, so it matters only
+// if Go cannot run, as when a signal handler calls exit on a thread that was inside Go.
 enum { EXIT_SECONDS = 20 };
 
-// Whether there is a request, without which the library leaves the program alone.
+// wanted reports whether wavecount stat has asked for counts. If not, the library does nothing.
 static bool wanted(void) { return wavecount_is_owner() && getenv("WAVECOUNT_STAT"); }
 
-// Go unblocks a few signals on a thread that calls it for the first time.
+// KEEPING_MASK makes a call into Go and then restores the thread's signal mask, because Go unblocks
+// a few signals on a thread that calls it for the first time.
 #define KEEPING_MASK(call)                         \
 	do {                                           \
 		sigset_t mask;                             \
@@ -41,13 +42,13 @@ WAVECOUNT_EXPORT int InitializeInjection(void) {
 
 static char *fork_mark;
 
-// Runs in a forked child that starts HIP. Go cannot count there, so an empty
-// file tells wavecount that kernels are missing.
+// mark_fork runs in a forked child that starts HIP. Go cannot count there, so it leaves an empty
+// file, which tells wavecount stat that kernels are missing.
 static void mark_fork(void) {
 	char path[PATH_MAX];
 	snprintf(path, sizeof path, "%s%d", fork_mark, getpid());
 	int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-	if (file >= 0) // else the measurement is over
+	if (file >= 0) // if the folder is gone, the measurement is over
 		close(file);
 }
 
@@ -77,7 +78,7 @@ static void at_exit(void) {
 	int failed = pthread_create(&thread, NULL, finish, NULL);
 	pthread_sigmask(SIG_SETMASK, &mask, NULL);
 	if (failed)
-		return; // the journal has no end, so the result says that it is incomplete
+		return; // the counts are not marked as final, so the result says that they are incomplete
 
 	struct timespec deadline;
 	clock_gettime(CLOCK_REALTIME, &deadline);

@@ -11,27 +11,27 @@ import (
 	"github.com/wavecount/wavecount/internal/timing/poller"
 )
 
-// batch is a span on a stream, with the calls that run within it.
+// batch is a span on a GPU stream, with the calls that run within it. Usually the span is around
+// one kernel, in which NCCL runs all the calls of one Group event.
 //
-// The library announces a kernel launch and the group of its calls separately,
-// usually in that order, but from a stream callback also in the other. Neither
-// names the other. Both lie under one API group, whose launches and groups come
-// in the same order, and that is how they are paired.
+// NCCL announces the kernel's launch and the group of its calls separately, and neither names the
+// other. The launch usually comes first, but the group can if NCCL announces it from a stream's
+// callback. Both belong to one GroupAPI event, though, whose launches come in the same order as its
+// groups, and that is how they are paired.
 type batch struct {
 	comm  *comm
 	flags driver.Flags
-	api   Handle
-	// name is that of the span in the trace, or empty if its call stands for it.
-	name string
+	api   Handle // its GroupAPI event
+	name  string // its name in the trace, or empty if only its call is to appear there
 
 	// The plugin's mutex covers the rest.
-	calls         []*call // unfinished
-	timed         []*operation
+	calls         []*call      // the calls that wait for the span's end
+	timed         []*operation // the operations whose busy time already includes the span
 	started, done bool
 	failed        bool
 	timing        timing
 
-	// Most kernels have one call or two, which then take no allocation.
+	// These back the two slices, so that the usual kernel with one or two calls allocates no more.
 	fewCalls [2]*call
 	fewTimed [2]*operation
 }
@@ -46,18 +46,18 @@ func newBatch(c *comm, api Handle) *batch {
 type group struct {
 	comm  *comm
 	batch *batch
-	// afterCapture says that it follows a captured launch on the same thread.
+	// afterCapture says that it follows, on the same thread, a launch that went into a graph.
 	afterCapture bool
 }
 
-// openSpan is a span that has not been stopped.
+// openSpan is the span of an event that NCCL has not stopped yet.
 type openSpan struct {
 	comm   *comm
 	stream streamKey
 	span   poller.Span
 }
 
-// take removes and returns the first batch of an API group.
+// take removes and returns the first batch of a GroupAPI event, or nil if there is none.
 func take(batches *[]*batch, api Handle) *batch {
 	i := slices.IndexFunc(*batches, func(b *batch) bool { return b.api == api })
 	if i < 0 {
@@ -68,18 +68,18 @@ func take(batches *[]*batch, api Handle) *batch {
 	return b
 }
 
-// batchOf returns the launch of a Coll or P2p event, or nil if none will be
-// found. It needs the mutex.
-func (c *comm) batchOf(e *Event) *batch {
+// batchForCallLocked returns the batch of a Coll or P2p event. If the kernel launch is still to
+// come, it makes one. It returns nil if it would have no way to recognize that launch.
+func (c *comm) batchForCallLocked(e *Event) *batch {
 	g, grouped := c.plugin.groups[e.Group]
 	if g.batch != nil {
 		return g.batch
 	}
 	api := e.Parent.apiGroup()
-	g.batch = take(&c.launches, api)
-	if g.batch == nil && api != 0 && grouped && len(c.plans) < maxFlight {
+	g.batch = take(&c.lackingCalls, api)
+	if g.batch == nil && api != 0 && grouped && len(c.lackingLaunch) < maxInFlight {
 		g.batch = newBatch(c, api)
-		c.plans = append(c.plans, g.batch)
+		c.lackingLaunch = append(c.lackingLaunch, g.batch)
 	}
 	if grouped {
 		c.plugin.groups[e.Group] = g
@@ -87,34 +87,34 @@ func (c *comm) batchOf(e *Event) *batch {
 	return g.batch
 }
 
-// launch returns the batch of a KernelLaunch event. It needs the mutex.
-func (c *comm) launch(api Handle) *batch {
+// batchForLaunchLocked returns the batch of a KernelLaunch event.
+func (c *comm) batchForLaunchLocked(api Handle) *batch {
 	c.record.Launches++
-	c.touch()
-	// Calls are announced before their kernel runs or else before the next
-	// launch, so these will never be paired.
-	for len(c.launches) > 0 && c.launches[0].done {
-		c.launches[0], c.launches = nil, c.launches[1:]
+	c.markDirtyLocked()
+	// NCCL announces calls before their kernel runs, or else before the next launch. So a finished
+	// launch without calls will never be paired, and nor will calls from an earlier GroupAPI event.
+	for len(c.lackingCalls) > 0 && c.lackingCalls[0].done {
+		c.lackingCalls[0], c.lackingCalls = nil, c.lackingCalls[1:]
 	}
-	for len(c.plans) > 0 && c.plans[0].api < api {
-		c.plans[0].end(true)
-		c.plans[0], c.plans = nil, c.plans[1:]
+	for len(c.lackingLaunch) > 0 && c.lackingLaunch[0].api < api {
+		c.lackingLaunch[0].endLocked(true)
+		c.lackingLaunch[0], c.lackingLaunch = nil, c.lackingLaunch[1:]
 	}
-	b := take(&c.plans, api)
+	b := take(&c.lackingLaunch, api)
 	if b == nil {
 		b = newBatch(c, api)
-		if len(c.launches) < maxFlight {
-			c.launches = append(c.launches, b)
+		if len(c.lackingCalls) < maxInFlight {
+			c.lackingCalls = append(c.lackingCalls, b)
 		}
 	}
 	b.name = "KernelLaunch"
 	return b
 }
 
-// startSpan begins the events that are timed on a stream.
+// startSpan begins an event of a type that is timed on a GPU stream.
 func (p *Plugin) startSpan(communicator Handle, e *Event, flags driver.Flags) Handle {
 	spec := poller.Spec{Flags: flags, HostTimed: e.Type != KernelLaunch && p.settings.ceHostTimed, Bytes: e.Bytes}
-	b, key, stream := p.prepare(communicator, e, &spec)
+	b, key, stream := p.prepareSpan(communicator, e, &spec)
 	if b == nil {
 		return 0
 	}
@@ -140,9 +140,9 @@ func (p *Plugin) startSpan(communicator Handle, e *Event, flags driver.Flags) Ha
 	return handle
 }
 
-// prepare does the books for a span. It returns no batch if there is to be no
-// span, and no stream if that is yet to be attached.
-func (p *Plugin) prepare(communicator Handle, e *Event, spec *poller.Spec) (b *batch, key streamKey, _ *poller.Stream) {
+// prepareSpan counts an event, finds its batch and stream, and completes spec. It returns no
+// batch if there is to be no span, and no stream if the stream has yet to be attached.
+func (p *Plugin) prepareSpan(communicator Handle, e *Event, spec *poller.Spec) (b *batch, key streamKey, _ *poller.Stream) {
 	key = keyOf(e.Stream)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -153,92 +153,93 @@ func (p *Plugin) prepare(communicator Handle, e *Event, spec *poller.Spec) (b *b
 	switch e.Type {
 	case KernelLaunch:
 		if e.Parent.captured() {
-			c.capturer = thread.ID()
+			c.capturingThread = thread.ID()
 			return nil, key, nil
 		}
-		b = c.launch(e.Parent.apiGroup())
+		b = c.batchForLaunchLocked(e.Parent.apiGroup())
 	case CeColl:
-		k := c.enqueue(e.Func+collective.CopyEngine, e, spec.Flags)
+		k := c.enqueueLocked(e.Func+collective.CopyEngine, e, spec.Flags)
 		if k == nil {
 			return nil, key, nil
 		}
 		b = &batch{comm: c, calls: []*call{k}}
-	default:
+	default: // CeSync and CeBatch are steps of a CeColl event, and run on its stream
 		parent, open := p.spans[e.Parent]
 		if !open || parent.comm != c || spec.Flags&driver.Spans == 0 {
 			return nil, key, nil
 		}
 		key, spec.Parent, spec.Flags = parent.stream, parent.span, driver.Spans
-		if b = (&batch{comm: c, name: "Sync"}); e.Type == CeBatch {
+		b = &batch{comm: c, name: "Sync"}
+		if e.Type == CeBatch {
 			b.name = "Batch"
 		}
 	}
 	b.flags = spec.Flags
 	if c.gpu == nil {
-		b.end(true)
+		b.endLocked(true)
 		return nil, key, nil
 	}
 	return b, key, c.streams[key]
 }
 
-// add needs the mutex.
-func (b *batch) add(k *call) {
+// addLocked adds a call, and brings it up to date if the kernel has started or ended already.
+func (b *batch) addLocked(k *call) {
 	if b.done {
-		b.settle(k)
+		b.endCallLocked(k)
 		return
 	}
 	b.calls = append(b.calls, k)
 	if b.started {
-		k.start()
+		k.startLocked()
 	}
 }
 
-// Started implements poller.Observer.
+// Started implements [poller.Observer].
 func (b *batch) Started() {
 	p := b.comm.plugin
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b.started = true
 	for _, k := range b.calls {
-		k.start()
+		k.startLocked()
 	}
 }
 
-// Done implements poller.Observer.
+// Done implements [poller.Observer].
 func (b *batch) Done(r poller.Result) {
 	p := b.comm.plugin
-	// A capture is no fault, and Finalize tells of the spans that it gives up.
+	// A graph capture is no problem, and Finalize itself reports the spans that it gives up.
 	if r.Err != nil && !errors.Is(r.Err, driver.ErrCaptureActive) && !errors.Is(r.Err, driver.ErrClosed) {
 		p.Report(fmt.Errorf("a collective was not timed: %w", r.Err))
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	b.timing = timing{track: r.Stream, start: r.Start, duration: max(r.Duration, 0), estimated: r.HostTimed}
+	b.timing = timing{track: r.Stream, start: r.Start, duration: max(r.Duration, 0), estimated: r.Estimated}
 	if r.Err == nil && b.name != "" && b.flags&driver.Spans != 0 {
-		b.comm.addSpan(b.timing.span(b.name, r.Bytes))
-		b.comm.touch()
+		b.comm.addSpanLocked(b.timing.span(b.name, r.Bytes))
+		b.comm.markDirtyLocked()
 	}
-	b.end(r.Err != nil)
+	b.endLocked(r.Err != nil)
 }
 
-// end needs the mutex.
-func (b *batch) end(failed bool) {
+// endLocked ends the batch and all its calls.
+func (b *batch) endLocked(failed bool) {
 	b.done, b.failed = true, failed
 	for _, k := range b.calls {
-		b.settle(k)
+		b.endCallLocked(k)
 	}
 	b.calls = nil
 }
 
-// settle needs the mutex.
-func (b *batch) settle(k *call) {
+// endCallLocked gives a call the outcome of the batch, which has ended.
+func (b *batch) endCallLocked(k *call) {
 	if b.failed {
-		k.lose()
+		k.endLostLocked()
 		return
 	}
-	shared := slices.Contains(b.timed, k.operation)
-	if !shared {
+	counted := slices.Contains(b.timed, k.operation)
+	if !counted {
 		b.timed = append(b.timed, k.operation)
 	}
-	k.finish(b.timing, shared)
+	k.finishLocked(b.timing, counted)
 }

@@ -11,33 +11,33 @@ import (
 	"github.com/wavecount/wavecount/internal/collective"
 )
 
-// call is one collective, send or receive, from when it is enqueued until it
-// finishes or is given up. All its methods need the plugin's mutex.
+// call is one collective, send or receive, from when it is enqueued until it finishes or is given
+// up. The plugin's mutex covers it.
 type call struct {
 	comm      *comm
 	operation *operation
 	handle    Handle
-	group     Handle // which the calls of one kernel share
+	group     Handle // its Group event, which the calls of one kernel share
 	flags     driver.Flags
-	sequence  uint64
+	sequence  uint64 // its number among the calls of its operation
 	bytes     uint64
 	peer      int
-	p2p       bool
+	p2p       bool // it is a send or a receive (point to point)
 
 	algorithm, protocol string
 
 	started, over bool
 
 	// The rest is for a call that is followed through its kernel channels.
-	unbegun, running int
-	seen             time.Time // when the first channel was seen to begin
-	origin           uint64    // the timer then
-	first, last      int64     // the earliest and latest timers, from the origin
-	untimed          bool      // a channel lacked a timer
-	whole            *timing   // of the channels that have ended
+	toStart, running int       // how many channels have yet to start, and how many are running
+	seen             time.Time // when the first channel was seen to start
+	origin           uint64    // the GPU's timer at that start
+	first, last      int64     // the earliest and latest timer of any channel, minus origin
+	untimed          bool      // some channel had no usable timer, so the host's clock is used
+	whole            timing    // the call's time, from the channels that have ended
 }
 
-// timing is when something ran, and on which track of the trace.
+// timing is when something ran, and on which track (horizontal line) of the trace.
 type timing struct {
 	track     string
 	start     time.Time
@@ -49,12 +49,12 @@ func (t timing) span(name string, bytes uint64) collective.Span {
 	return collective.Span{Name: name, Track: t.track, Start: t.start.UnixNano(), Duration: t.duration, Bytes: bytes, Estimated: t.estimated}
 }
 
-// enqueue counts a call. It returns nil for one that does not run or cannot be
-// followed.
-func (c *comm) enqueue(name string, e *Event, flags driver.Flags) *call {
-	o := c.operation(cmp.Or(name, "unnamed"))
-	c.touch()
-	if e.Parent.captured() && c.isCapture(e) {
+// enqueueLocked counts a call. It returns nil for one that is only captured into a graph and so
+// does not run, and for one that exceeds maxInFlight.
+func (c *comm) enqueueLocked(name string, e *Event, flags driver.Flags) *call {
+	o := c.operationLocked(cmp.Or(name, "unnamed"))
+	c.markDirtyLocked()
+	if e.Parent.captured() && c.isCaptureLocked(e) {
 		o.Captured++
 		return nil
 	}
@@ -63,7 +63,7 @@ func (c *comm) enqueue(name string, e *Event, flags driver.Flags) *call {
 	if e.Type == P2p {
 		k.p2p, k.peer, k.sequence = true, e.Peer, o.Calls
 	} else if e.Parent.captured() && c.mask&KernelCh == 0 {
-		// Such a replay comes with the number of the next call that is no replay.
+		// Without kernel channels, NCCL gives a graph's replay the number of the next real call.
 		k.sequence = max(k.sequence, 1) - 1
 	}
 	o.Calls++
@@ -80,84 +80,88 @@ func (c *comm) enqueue(name string, e *Event, flags driver.Flags) *call {
 		}
 		o.Progress.Enqueued.Add(k.sequence)
 	}
-	if len(c.flight) == maxFlight {
-		k.lose()
+	if len(c.inFlight) == maxInFlight {
+		k.endLostLocked()
 		return nil
 	}
-	c.flight[k.handle] = k
+	c.inFlight[k.handle] = k
 	return k
 }
 
-// isCapture tells a graph's capture from its replays. The calls of a graph are
-// announced either once, on the capturing thread, or at each replay, on one of
-// the runtime's, under the parent that they had then. It needs the mutex.
-func (c *comm) isCapture(e *Event) bool {
+// isCaptureLocked reports whether a call of a graph is being captured now, as opposed to replayed.
+// NCCL announces such a call either once, on the capturing thread, or at each replay, on a thread
+// of the GPU runtime. Its parent is the event from the capture in both cases.
+func (c *comm) isCaptureLocked(e *Event) bool {
 	_, open := c.plugin.capturing[e.Parent.apiGroup()]
-	// A non-blocking communicator launches after its API group has stopped.
+	// A non-blocking communicator launches after its GroupAPI event has stopped, so there only the
+	// thread shows that this is the capture.
 	return open || e.Type == CeColl || c.plugin.groups[e.Group].afterCapture
 }
 
-// startCall chooses how a Coll or P2p event's end will be seen.
-func (c *comm) startCall(e *Event, flags driver.Flags) Handle {
-	k := c.enqueue(e.Func, e, flags)
+// startCallLocked counts a Coll or P2p event, and chooses how the call's end will be seen.
+func (c *comm) startCallLocked(e *Event, flags driver.Flags) Handle {
+	k := c.enqueueLocked(e.Func, e, flags)
 	if k == nil {
 		return 0
 	}
-	// The group claims its launch even for a call that will not need it, or a
-	// later group would take that launch for its own.
+	// The group is paired with its launch even if the call will not need it. Otherwise a later
+	// group would take that launch for its own.
 	var b *batch
 	if c.mask&KernelLaunch != 0 && !e.Parent.captured() {
-		b = c.batchOf(e)
+		b = c.batchForCallLocked(e)
 	}
-	toSelf := k.p2p && k.peer == c.record.Rank // a plain copy, which no channel reports
+	toSelf := k.p2p && k.peer == c.record.Rank // NCCL does this as a copy, with no channel
 	switch {
 	case c.mask&KernelCh != 0 && e.Channels > 0 && !toSelf:
-		k.unbegun = e.Channels
+		k.toStart = e.Channels
 	case b != nil:
-		b.add(k)
+		b.addLocked(k)
 	default:
-		k.leave()
+		k.endUnobservedLocked()
 	}
 	return k.handle
 }
 
-func (k *call) start() {
+// startLocked notes that the GPU has begun to run the call.
+func (k *call) startLocked() {
 	if k.flags&driver.Progress != 0 && !k.started && !k.over {
 		k.started = true
 		k.operation.Progress.Started.Add(k.sequence)
-		k.comm.touch()
+		k.comm.markDirtyLocked()
 	}
 }
 
-// end returns false if the call was over already.
-func (k *call) end() bool {
+// endLocked removes the call from inFlight. It returns false if the call was over already.
+func (k *call) endLocked() bool {
 	if k.over {
 		return false
 	}
 	k.over = true
-	delete(k.comm.flight, k.handle)
-	k.comm.touch()
+	delete(k.comm.inFlight, k.handle)
+	k.comm.markDirtyLocked()
 	return true
 }
 
-// leave ends a call that gives no sign of its end.
-func (k *call) leave() {
-	if k.end() && k.flags&driver.Progress != 0 {
+// endUnobservedLocked stops following a call whose end we cannot see.
+func (k *call) endUnobservedLocked() {
+	if k.endLocked() && k.flags&driver.Progress != 0 {
 		k.operation.Progress.Unobserved++
 	}
 }
 
-// lose ends a call whose end should have been seen.
-func (k *call) lose() {
+// endLostLocked stops following a call whose end we should have been able to see.
+func (k *call) endLostLocked() {
 	if !k.over {
 		k.operation.Lost++
-		k.leave()
+		k.endUnobservedLocked()
 	}
 }
 
-// finish books a call that ran. If shared, its operation has counted the time.
-func (k *call) finish(t timing, shared bool) {
-	if k.start(); !k.end() {
+// finishLocked counts a call that has run. Calls can run side by side in one kernel, so counted
+// says that the operation's busy time includes this call's time already.
+func (k *call) finishLocked(t timing, counted bool) {
+	k.startLocked()
+	if !k.endLocked() {
 		return
 	}
 	c, o := k.comm, k.operation
@@ -173,12 +177,12 @@ func (k *call) finish(t timing, shared bool) {
 	o.Latency.Add(t.duration)
 	o.Estimated = o.Estimated || t.estimated
 	o.TimedBytes += k.bytes
-	if !shared {
+	if !counted {
 		o.Busy += t.duration
 	}
 	span := t.span(o.Name, k.bytes)
 	span.Sequence, span.Peer, span.Algorithm, span.Protocol = &k.sequence, k.peerIfAny(), k.algorithm, k.protocol
-	c.addSpan(span)
+	c.addSpanLocked(span)
 }
 
 func (k *call) peerIfAny() *int {
@@ -188,32 +192,32 @@ func (k *call) peerIfAny() *int {
 	return nil
 }
 
-// channel is one block's share of a call.
+// channel is a running KernelCh event. NCCL divides a call among several blocks of GPU threads,
+// which it calls channels, and can report the GPU's timer at the start and end of each.
 type channel struct {
 	call  *call
 	id    int
-	timer uint64
+	timer uint64 // at its start
 }
 
-// startChannel needs the mutex.
-func (c *comm) startChannel(e *Event) Handle {
-	k := c.flight[e.Parent]
-	if k == nil || k.unbegun == 0 {
+func (c *comm) startChannelLocked(e *Event) Handle {
+	k := c.inFlight[e.Parent]
+	if k == nil || k.toStart == 0 {
 		return 0
 	}
 	if k.flags&driver.Spans != 0 && k.seen.IsZero() {
 		k.seen, k.origin = time.Now(), e.Timer
 	}
-	k.unbegun--
+	k.toStart--
 	k.running++
-	k.start()
+	k.startLocked()
 	handle := c.plugin.newHandle() | WantsStop
 	c.plugin.channels[handle] = channel{call: k, id: e.Channel, timer: e.Timer}
 	return handle
 }
 
-// endChannel takes a nil timer if the library gave none. It needs the mutex.
-func (p *Plugin) endChannel(handle Handle, timer *uint64) {
+// endChannelLocked ends a channel, and with the last one its call. The timer is nil if not known.
+func (p *Plugin) endChannelLocked(handle Handle, timer *uint64) {
 	ch, open := p.channels[handle]
 	if !open {
 		return
@@ -221,57 +225,56 @@ func (p *Plugin) endChannel(handle Handle, timer *uint64) {
 	delete(p.channels, handle)
 	k := ch.call
 	if k.flags&driver.Spans != 0 {
-		k.whole = new(ch.time(timer))
+		k.whole = ch.addSpanLocked(timer)
 	}
 	c := k.comm
-	switch k.running--; {
+	k.running--
+	switch {
 	case k.running > 0:
-	case k.unbegun == 0:
-		c.short = slices.DeleteFunc(c.short, func(earlier *call) bool {
+	case k.toStart == 0:
+		// Kernels run in order, so the channels that earlier kernels still lack will never come.
+		c.lackingChannels = slices.DeleteFunc(c.lackingChannels, func(earlier *call) bool {
 			if earlier.running == 0 && earlier.handle < k.handle && earlier.group != k.group {
-				earlier.finishChannels()
+				earlier.finishChannelsLocked()
 			}
 			return earlier == k || earlier.over
 		})
-		k.finishChannels()
-	case k.p2p && !slices.Contains(c.short, k):
-		// A channel whose share of the bytes is empty is announced and never
-		// reported. The end of a later kernel shows that it will not come.
-		c.short = append(c.short, k)
+		k.finishChannelsLocked()
+	case k.p2p && !slices.Contains(c.lackingChannels, k):
+		// NCCL includes a channel in the count even if it gets no bytes, and then never starts it.
+		c.lackingChannels = append(c.lackingChannels, k)
 	}
 }
 
-func (k *call) finishChannels() {
-	// The calls of one kernel run side by side.
+// finishChannelsLocked finishes a call whose channels have all ended. If the GPU timed them, it
+// counts the busy time itself, because only here can overlaps with other calls be seen.
+func (k *call) finishChannelsLocked() {
 	counted := k.flags&driver.Spans != 0 && !k.untimed
 	if counted && !k.over {
-		steps := k.operation.cover(k.origin+uint64(k.first), k.origin+uint64(k.last))
+		steps := k.operation.extendBusyLocked(k.origin+uint64(k.first), k.origin+uint64(k.last))
 		k.operation.Busy += time.Duration(float64(steps) * k.comm.tick)
 	}
-	var whole timing
-	if k.whole != nil {
-		whole = *k.whole
-	}
-	k.finish(whole, counted)
+	k.finishLocked(k.whole, counted)
 }
 
-// cover adds a stretch of the GPU's timer to the operation's latest, and returns
-// how many of its steps are new.
-func (o *operation) cover(from, to uint64) uint64 {
-	if from > o.to || to < o.from {
-		o.from, o.to = from, to
+// extendBusyLocked merges a stretch of the GPU's timer into the latest one in which the operation
+// was busy. It returns how many steps that adds, so that calls which overlap count only once.
+func (o *operation) extendBusyLocked(from, to uint64) uint64 {
+	if from > o.busyTo || to < o.busyFrom {
+		o.busyFrom, o.busyTo = from, to
 		return to - from
 	}
-	before := o.to - o.from
-	o.from, o.to = min(o.from, from), max(o.to, to)
-	return o.to - o.from - before
+	before := o.busyTo - o.busyFrom
+	o.busyFrom, o.busyTo = min(o.busyFrom, from), max(o.busyTo, to)
+	return o.busyTo - o.busyFrom - before
 }
 
-// time adds the channel's span, and returns its call's time so far.
-func (ch channel) time(timer *uint64) timing {
+// addSpanLocked adds a channel that has ended to the trace, and returns its call's time so far.
+func (ch channel) addSpanLocked(timer *uint64) timing {
 	const track = "kernel channels"
 	k := ch.call
-	if k.untimed = k.untimed || timer == nil || *timer < ch.timer || k.comm.tick == 0; k.untimed {
+	k.untimed = k.untimed || timer == nil || *timer < ch.timer || k.comm.tick == 0
+	if k.untimed {
 		return timing{track: track, start: k.seen, duration: time.Since(k.seen), estimated: true}
 	}
 	between := func(track string, from, to int64) timing {
@@ -282,6 +285,6 @@ func (ch channel) time(timer *uint64) timing {
 	k.first, k.last = min(k.first, from), max(k.last, to)
 	span := between("channel "+strconv.Itoa(ch.id), from, to).span(k.operation.Name, 0)
 	span.Sequence = &k.sequence
-	k.comm.addSpan(span)
+	k.comm.addSpanLocked(span)
 	return between(track, k.first, k.last)
 }

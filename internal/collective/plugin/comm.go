@@ -3,61 +3,66 @@ package plugin
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/collective"
 	"github.com/wavecount/wavecount/internal/core/thread"
+	"github.com/wavecount/wavecount/internal/core/watchdog"
 	"github.com/wavecount/wavecount/internal/timing/gpuevent"
 	"github.com/wavecount/wavecount/internal/timing/poller"
 )
 
 const (
-	// maxFlight bounds the unfinished calls that a communicator follows.
-	maxFlight = 1 << 16
-	// maxStreams bounds the streams that it keeps attached.
+	// maxInFlight bounds the unfinished calls that a communicator follows.
+	maxInFlight = 1 << 16
+	// maxStreams bounds the GPU streams that a communicator keeps attached to the poller.
 	maxStreams = 256
 )
 
-// comm is one rank of one communicator.
+// comm is this rank's view of one communicator.
 type comm struct {
 	plugin *Plugin
-	mask   Type
+	mask   Type // the types of event that NCCL was asked for
 
-	// connect sets these.
+	// These are set once, by connect.
 	gpu     GPU     // nil if there is none
-	tick    float64 // nanoseconds in a step of the kernels' timer, or 0 if not known
+	tick    float64 // nanoseconds in a step of the timer that kernels read, or 0 if not known
 	unwatch func() error
 
-	// The plugin's mutex covers these.
-	record     collective.Rank // less its operations
+	// The plugin's mutex covers the rest.
+	record     collective.Rank // what goes to disk, apart from the operations
 	operations map[string]*operation
-	flight     map[Handle]*call // enqueued and unfinished
+	inFlight   map[Handle]*call // the calls that are enqueued and have not finished
 	streams    map[streamKey]*poller.Stream
-	launches   []*batch        // whose calls have not been announced
-	plans      []*batch        // whose launch has not been announced
-	short      []*call         // whose channels have all ended, with fewer seen than announced
-	capturer   driver.ThreadID // of a captured launch that no Group has followed
-	trace      []collective.Span
-	spare      []collective.Span // the buffer that trace had before, emptied
-	dirty      bool
-	ending     bool
-	oldest     *call         // the oldest in flight at the writer's last look
-	since      time.Duration // when it became so, on the watchdog's clock
-	waiting    *call         // the one that record.Wait is about
+	trace      []collective.Span // the spans that are not yet written
+	spareTrace []collective.Span // an empty buffer, which trace gets next
+	dirty      bool              // the record has changed since it was written
+	ending     bool              // Finalize has begun
+
+	lackingCalls    []*batch // the batches whose kernel launch is announced, but not their calls
+	lackingLaunch   []*batch // the batches whose calls are announced, but not their kernel launch
+	lackingChannels []*call  // the calls that ran on fewer channels than announced, so far
+	// capturingThread is the thread of a captured kernel launch, until its Group event follows.
+	capturingThread driver.ThreadID
+
+	stalls  watchdog.Watchdog
+	oldest  *call // the oldest call in flight when the writer last looked
+	waiting *call // the call that record.Wait describes
 }
 
-// operation is the running sum of one function.
+// operation holds the sums for all calls of one function, such as AllReduce.
 type operation struct {
 	collective.Operation
-	parts uint64
-	// from and to bound the latest unbroken stretch of its channels' timers.
-	from, to uint64
+	parts uint64 // what the size that NCCL announces must be multiplied by to give a call's bytes
+	// busyFrom and busyTo are the GPU's timer at the ends of the latest unbroken stretch of time in
+	// which some channel was running this operation.
+	busyFrom, busyTo uint64
 }
 
+// streamKey identifies a GPU stream.
 type streamKey struct {
 	handle uintptr
-	thread driver.ThreadID // for a per-thread default stream
+	thread driver.ThreadID // set for a thread's own default stream, as all of those share a handle
 }
 
 // connect finds the GPU runtime, if any of the events will need it.
@@ -81,7 +86,7 @@ func (c *comm) connect() {
 		}
 	}
 	if onStreams && p.settings.cupti {
-		// Without the watch, relaxed capture mode still protects captures.
+		// If this fails, captures stay intact, as the poller queries in a mode that they ignore.
 		if release, err := p.host.WatchCaptures(); err == nil {
 			c.unwatch = release
 		}
@@ -94,20 +99,14 @@ func (c *comm) disconnect() {
 	}
 }
 
-// touch has the record written soon. It needs the mutex.
-func (c *comm) touch() {
+// markDirtyLocked has the writer write the record soon.
+func (c *comm) markDirtyLocked() {
 	c.dirty = true
-	if p := c.plugin; p.asleep {
-		p.asleep = false
-		select {
-		case p.wake <- struct{}{}:
-		default:
-		}
-	}
+	c.plugin.changed.BroadcastLocked()
 }
 
-// operation needs the mutex.
-func (c *comm) operation(name string) *operation {
+// operationLocked returns the sums for a function, which it makes on first use.
+func (c *comm) operationLocked(name string) *operation {
 	o := c.operations[name]
 	if o == nil {
 		o = &operation{Operation: collective.Operation{Name: strings.Clone(name)}, parts: collective.Parts(name, c.record.Ranks)}
@@ -116,8 +115,8 @@ func (c *comm) operation(name string) *operation {
 	return o
 }
 
-// addSpan needs the mutex.
-func (c *comm) addSpan(span collective.Span) {
+// addSpanLocked adds a span to the trace, or only counts it if the process has written its share.
+func (c *comm) addSpanLocked(span collective.Span) {
 	if c.plugin.traceLeft == 0 {
 		c.record.OmittedSpans++
 		return
@@ -133,7 +132,7 @@ func keyOf(stream uintptr) streamKey {
 	return streamKey{handle: stream}
 }
 
-// attach makes the poller's Stream for a key. It takes the mutex.
+// attach attaches a GPU stream to the poller. The caller must not hold the plugin's mutex.
 func (c *comm) attach(key streamKey) (*poller.Stream, error) {
 	p := c.plugin
 	queue, err := c.gpu.CurrentQueue(key.handle)
@@ -146,16 +145,16 @@ func (c *comm) attach(key streamKey) (*poller.Stream, error) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if known := c.streams[key]; known != nil {
+	if known := c.streams[key]; known != nil { // another thread was quicker
 		stream.Release()
 		return known, nil
 	}
-	if c.ending {
+	if c.ending { // the released stream will refuse the span
 		stream.Release()
 		return stream, nil
 	}
-	// We do not hear of a stream's end, so a job that keeps making new ones
-	// would pile them up. Their pending spans still finish.
+	// We are not told when a stream is destroyed, so a job that keeps making new ones would pile
+	// them up. The pending spans of a released stream still finish.
 	if len(c.streams) == maxStreams {
 		for _, old := range c.streams {
 			old.Release()

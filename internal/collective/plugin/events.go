@@ -1,35 +1,36 @@
 package plugin
 
-// Type is a kind of event, and a set of them is a mask.
+// Type is a type of event that NCCL announces. Each is one bit, and a set of them is a mask.
 type Type uint32
 
-// The values of ncclProfileGroup and the rest.
+// These are NCCL's constants ncclProfileGroup, ncclProfileColl and so on.
 const (
-	Group Type = 1 << iota
-	Coll
-	P2p
-	ProxyOp
-	ProxyStep
-	ProxyCtrl
-	KernelCh
-	NetPlugin
-	GroupAPI
-	CollAPI
-	P2pAPI
-	KernelLaunch
-	CeColl
-	CeSync
-	CeBatch
+	Group        Type = 1 << iota // the calls that one kernel runs
+	Coll                          // a collective
+	P2p                           // a send or a receive
+	ProxyOp                       // work of NCCL's proxy thread, which drives the network; ignored
+	ProxyStep                     // likewise
+	ProxyCtrl                     // likewise
+	KernelCh                      // one channel's part of a Coll or P2p
+	NetPlugin                     // work of a network plugin; ignored
+	GroupAPI                      // the program's outermost ncclGroupStart and ncclGroupEnd
+	CollAPI                       // the program's call within a GroupAPI; the parent of a Coll
+	P2pAPI                        // the same for a P2p
+	KernelLaunch                  // the launch of a kernel, within a GroupAPI
+	CeColl                        // a collective that the GPU's copy engines run, with no kernel
+	CeSync                        // a step of a CeColl that waits for the other ranks
+	CeBatch                       // a step of a CeColl that copies
 )
 
+// These are the types that we handle, by the version of the interface that introduced them.
 const (
 	since4 = Group | Coll | P2p | KernelCh
 	since5 = GroupAPI | CollAPI | P2pAPI | KernelLaunch
 	since6 = CeColl | CeSync | CeBatch
 )
 
-// covered returns the events that we handle and a version of the interface has.
-func covered(version int) Type {
+// supported returns the types of event that we handle and that a version of the interface has.
+func supported(version int) Type {
 	switch version {
 	case 4:
 		return since4
@@ -40,22 +41,15 @@ func covered(version int) Type {
 	}
 }
 
-// defaultMask leaves out kernel channels where stream events can do their job,
-// because they keep the library's proxy thread spinning. Version 4 names no stream.
-func defaultMask(version int) Type {
-	if version == 4 {
-		return since4
-	}
-	return covered(version) &^ KernelCh
-}
-
-// Event is a descriptor of any version. Its strings are valid for the call only.
+// Event is what NCCL says about an event, in any version of the interface. Only the fields that
+// apply to its Type are set. Its strings are NCCL's memory, and are valid only during
+// [Plugin.Start].
 type Event struct {
 	Type   Type
 	Parent Handle
 	// Group is the Group event of a collective, a send or a receive.
 	Group    Handle
-	Captured bool
+	Captured bool // the work goes into a graph
 	Stream   uintptr
 
 	Func, Datatype      string
@@ -63,29 +57,29 @@ type Event struct {
 	Count, Sequence     uint64
 	Peer, Channels      int
 
-	Channel int
-	Timer   uint64
-
-	// Bytes is the size of a copy-engine batch.
-	Bytes uint64
+	Channel int    // of a KernelCh
+	Timer   uint64 // the GPU's timer at the start of a KernelCh
+	Bytes   uint64 // of a CeBatch
 }
 
-// Handle is what the library holds for a communicator or an event. It is a
-// number that is never given out twice, and not an address, so one that is
-// stale, doubled or from another process can do no harm. Zero is none.
+// Handle is what NCCL holds for a communicator or an event. It is not an address but a serial
+// number with three flag bits, so a handle that is stale, is used twice or comes from another
+// process can do no harm. Zero means no handle.
 type Handle uint64
 
 const (
-	// WantsStop is set in the handles for which Stop has something to do.
+	// WantsStop is set in the handles for which [Plugin.Stop] has something to do.
 	WantsStop Handle = 1 << iota
-	// capturedBit is set in the handle of an API call that goes into a graph.
+	// capturedBit is set in the handle of an API event whose work goes into a graph.
 	capturedBit
-	// apiBit is set in the handle of an API call, which has its group's serial.
+	// apiBit is set in the handle of an API event: a GroupAPI, CollAPI or P2pAPI. The last two take
+	// the serial number of their GroupAPI.
 	apiBit
+	// serialStep is the lowest bit of the serial number.
 	serialStep
 )
 
-// apiGroup identifies the outermost ncclGroupStart above an API call, or is 0.
+// apiGroup returns the serial number of the GroupAPI that an API event is or belongs to, or else 0.
 func (h Handle) apiGroup() Handle {
 	if h&apiBit == 0 {
 		return 0

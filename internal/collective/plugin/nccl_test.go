@@ -95,7 +95,8 @@ func BenchmarkRealNCCL(b *testing.B) {
 		b.Log(s.unit, s.times)
 		slices.Sort(s.times)
 		middle := s.times[len(s.times)/2]
-		if b.ReportMetric(middle-plain, s.unit); i == 0 {
+		b.ReportMetric(middle-plain, s.unit)
+		if i == 0 {
 			plain = middle
 		}
 	}

@@ -1,10 +1,22 @@
-// Package plugin is the RCCL and NCCL profiler plugin, less its C entry
-// points. Nothing here fails the job: a problem is told once on standard error
-// and kept in the rank's record.
+// Package plugin is the profiler plugin for NCCL and RCCL, without its C entry points, which are in
+// cmd/libwavecount. Below, "NCCL" means both libraries, since they have the same interface.
+//
+// NCCL moves data among a job's ranks. A communicator is a set of ranks that work together, and a
+// call is one collective (such as AllReduce), send or receive on it. NCCL announces each call to
+// the plugin as a tree of events (see [Type]), but does so when it enqueues the call, long before
+// the GPU runs it. So the plugin finds the end of a call in one of two ways: from a span around the
+// kernel that runs it (see batch), or from the kernel's channels (see channel). A kernel is a GPU
+// function, and a span is a stretch of a GPU's stream (its work queue), timed by package poller.
+//
+// One goroutine, the writer, keeps two files of each communicator up to date, so that even a job
+// that hangs leaves them: the record, with its sums and progress, and the trace, with its spans.
+//
+// Nothing here makes the job fail. A problem is printed once and kept in the record.
 package plugin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -18,6 +30,7 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/collective"
 	"github.com/wavecount/wavecount/internal/core/thread"
+	"github.com/wavecount/wavecount/internal/core/watchdog"
 	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/text/safetext"
@@ -26,31 +39,31 @@ import (
 )
 
 const (
-	// maxProblems bounds the problems that a process tells of.
+	// maxProblems bounds the number of problems that a process reports.
 	maxProblems = 16
 	// writeTimeout is how long the job may be kept waiting for a file.
 	writeTimeout = 10 * time.Second
 )
 
-// GPU is the runtime that the library runs on. Its methods concern the calling
-// thread's device.
+// GPU is the runtime, CUDA or HIP, that NCCL uses. Its methods concern the calling thread's device.
 type GPU interface {
 	CurrentQueue(stream uintptr) (gpuevent.Queue, error)
+	// TimerTick returns the length of one step of the timer that kernels read.
 	TimerTick() (nanoseconds float64, err error)
 }
 
-// Host is what the plugin needs of its process.
+// Host is what the plugin needs from the process that loaded it.
 type Host struct {
 	Getenv func(string) string
 	Stderr io.Writer
 	GPU    func() (GPU, error)
-	// WatchCaptures keeps the process's record of captures until release.
+	// WatchCaptures reports graph captures to package capture until release is called.
 	WatchCaptures func() (release func() error, err error)
 }
 
-// Communicator is what the library says of one at its start.
+// Communicator is what NCCL says about a new communicator.
 type Communicator struct {
-	// Interface is 4, 5 or 6.
+	// Interface is the version of NCCL's plugin interface, which is 4, 5 or 6.
 	Interface   int
 	ID          uint64
 	Name        string
@@ -62,46 +75,45 @@ type Plugin struct {
 	host     Host
 	settings settings
 	flags    atomic.Uint32 // a driver.Flags
-	serial   atomic.Uint64
+	serial   atomic.Uint64 // the last handle that was given out
 	poller   *poller.Poller
 	workers  *worker.Group
-	wake     chan struct{} // ends the writer's sleep
 
-	// writing is held from copying a record until it is on disk, so that an
-	// older version never replaces a newer. It comes before mu.
-	writing sync.Mutex
+	// writeMu is held from copying a record until it is on disk, so that an older version never
+	// replaces a newer one. It is locked before mu.
+	writeMu sync.Mutex
 
-	// mu covers the fields below, and communicators, batches and calls. No
-	// driver call and no write to a file is made under it.
+	// mu covers the fields below, and the state of communicators, batches and calls. It is never
+	// held during a driver call or a write to a file.
 	mu        sync.Mutex
 	closed    bool
-	asleep    bool // the writer is
+	changed   worker.Cond // wakes the writer
 	comms     map[Handle]*comm
 	groups    map[Handle]group
 	spans     map[Handle]openSpan
 	channels  map[Handle]channel
-	capturing map[Handle]struct{} // API groups that are being captured
-	traceLeft int
+	capturing map[Handle]struct{} // the open GroupAPI events that are being captured into a graph
+	traceLeft int                 // how many more spans the process may write
 	problems  []string
 }
 
-// New reads the settings and starts the poller and the writer, both asleep.
+// New reads the settings and starts the poller and the writer. Both sleep until there is work.
 func New(host Host) *Plugin {
 	s, problems := readSettings(host.Getenv)
 	p := start(host, s)
 	for _, problem := range problems {
-		p.complain(problem)
+		p.Report(errors.New(problem))
 	}
 	return p
 }
 
 func start(host Host, s settings) *Plugin {
-	// The job may change its directory later.
+	// The path is made absolute because the job may change its working directory later.
 	if dir, err := filepath.Abs(s.dir); err == nil {
 		s.dir = dir
 	}
 	p := &Plugin{
-		host: host, settings: s, poller: poller.New(s.poller), wake: make(chan struct{}, 1), traceLeft: s.traceSpans,
+		host: host, settings: s, poller: poller.New(s.poller), traceLeft: s.traceSpans,
 		comms: map[Handle]*comm{}, groups: map[Handle]group{}, spans: map[Handle]openSpan{},
 		channels: map[Handle]channel{}, capturing: map[Handle]struct{}{},
 	}
@@ -111,33 +123,32 @@ func start(host Host, s settings) *Plugin {
 	return p
 }
 
-// Report tells of a failure, once. It must not be called under the mutex.
+// Report prints a failure and keeps it for the records, unless err is nil or was reported before.
+// The caller must not hold the plugin's mutex.
 func (p *Plugin) Report(err error) {
-	if err != nil {
-		p.complain(err.Error())
+	if err == nil {
+		return
 	}
-}
-
-func (p *Plugin) complain(problem string) {
+	problem := err.Error()
 	p.mu.Lock()
-	news := len(p.problems) < maxProblems && !slices.Contains(p.problems, problem)
-	if news {
+	isNew := len(p.problems) < maxProblems && !slices.Contains(p.problems, problem)
+	if isNew {
 		p.problems = append(p.problems, problem)
 	}
 	p.mu.Unlock()
-	if news {
-		p.say(problem)
+	if isNew {
+		p.print(problem)
 	}
 }
 
-func (p *Plugin) say(text string) {
+func (p *Plugin) print(text string) {
 	fmt.Fprintf(p.host.Stderr, "wavecount: %s\n", safetext.Clean(text))
 }
 
 func (p *Plugin) newHandle() Handle { return Handle(p.serial.Add(uint64(serialStep))) }
 
-// Init returns a communicator's handle and the events to ask for. With nothing
-// to ask for, it makes no driver call and no file.
+// Init returns a communicator's handle and the types of event to ask NCCL for. If there are none,
+// it makes no driver call and no file.
 func (p *Plugin) Init(info Communicator) (Handle, Type) {
 	mask := p.settings.maskFor(info.Interface)
 	if mask == 0 {
@@ -146,13 +157,14 @@ func (p *Plugin) Init(info Communicator) (Handle, Type) {
 	handle := p.newHandle()
 	host, _ := os.Hostname() // it only labels the record
 	c := &comm{
-		plugin: p, mask: mask, operations: map[string]*operation{}, flight: map[Handle]*call{}, streams: map[streamKey]*poller.Stream{},
+		plugin: p, mask: mask, operations: map[string]*operation{}, inFlight: map[Handle]*call{}, streams: map[streamKey]*poller.Stream{},
+		stalls: watchdog.Watchdog{Timeout: p.settings.timeout},
 		record: collective.Rank{
 			Version: collective.Version, Communicator: fmt.Sprintf("%#016x", info.ID), Name: info.Name, Rank: info.Rank, Ranks: info.Ranks,
 			Host: host, PID: os.Getpid(), Job: p.settings.job, Interface: info.Interface, Mask: uint32(mask), Created: time.Now(),
 		},
 	}
-	// Hash and rank are no identity: a job can use both again.
+	// A job can use the same ID and rank again, so the name also has the process and the time.
 	c.record.Path = filepath.Join(p.settings.dir, collective.Folder,
 		fmt.Sprintf("%016x-rank%d-%d-%x", info.ID, info.Rank, c.record.PID, uint64(c.record.Created.UnixNano())+uint64(handle)))
 	c.connect()
@@ -161,7 +173,7 @@ func (p *Plugin) Init(info Communicator) (Handle, Type) {
 	closed := p.closed
 	if !closed {
 		p.comms[handle] = c
-		c.touch()
+		c.markDirtyLocked()
 	}
 	p.mu.Unlock()
 	if closed {
@@ -190,7 +202,7 @@ func (p *Plugin) Start(communicator Handle, e *Event) Handle {
 		return p.startSpan(communicator, e, flags)
 	case Group, Coll, P2p, KernelCh:
 		return p.startOnHost(communicator, e, flags)
-	default: // a proxy event's parent may be another process's, and is never looked at
+	default: // we ignore proxy events, whose parent may even be a handle of another process
 		return 0
 	}
 }
@@ -206,7 +218,7 @@ func (p *Plugin) startAPIGroup(e *Event) Handle {
 	return handle | capturedBit | WantsStop
 }
 
-// startOnHost begins the events that take no driver call.
+// startOnHost begins an event of a type that needs no driver call.
 func (p *Plugin) startOnHost(communicator Handle, e *Event, flags driver.Flags) Handle {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -216,27 +228,29 @@ func (p *Plugin) startOnHost(communicator Handle, e *Event, flags driver.Flags) 
 		return 0
 	case e.Type == Group:
 		handle := p.newHandle() | WantsStop
-		g := group{comm: c, afterCapture: c.capturer != 0 && c.capturer == thread.ID()}
-		if p.groups[handle] = g; g.afterCapture {
-			c.capturer = 0
+		g := group{comm: c, afterCapture: c.capturingThread != 0 && c.capturingThread == thread.ID()}
+		p.groups[handle] = g
+		if g.afterCapture {
+			c.capturingThread = 0
 		}
 		c.record.Groups++
-		c.touch()
+		c.markDirtyLocked()
 		return handle
 	case e.Type == KernelCh:
-		return c.startChannel(e)
+		return c.startChannelLocked(e)
 	default:
-		return c.startCall(e, flags)
+		return c.startCallLocked(e, flags)
 	}
 }
 
-// Stop ends an event. For work on the GPU that means only that it is enqueued.
+// Stop ends an event. For work on the GPU, that means only that NCCL has enqueued it.
 func (p *Plugin) Stop(handle Handle) {
 	if span, open := p.stopOnHost(handle); open {
-		_ = span.End() // the observer hears of a failure
+		_ = span.End() // the batch is told of any failure
 	}
 }
 
+// stopOnHost forgets an event. If it has a span, it returns that to be ended without the mutex.
 func (p *Plugin) stopOnHost(handle Handle) (poller.Span, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -246,21 +260,21 @@ func (p *Plugin) stopOnHost(handle Handle) (poller.Span, bool) {
 	}
 	delete(p.groups, handle)
 	delete(p.capturing, handle.apiGroup())
-	p.endChannel(handle, nil)
+	p.endChannelLocked(handle, nil)
 	return poller.Span{}, false
 }
 
-// StopChannel takes the GPU's timer at the end of a kernel channel.
+// StopChannel ends a KernelCh event, given the value of the GPU's timer when the channel finished.
 func (p *Plugin) StopChannel(handle Handle, timer uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.endChannel(handle, &timer)
+	p.endChannelLocked(handle, &timer)
 }
 
-// Finalize waits a bounded time for a communicator's work, lets go of its events
-// and writes its last record. Its handles mean nothing afterwards.
+// Finalize waits a bounded time for a communicator's work, frees its GPU events and writes its last
+// record. Its handles are ignored afterwards.
 func (p *Plugin) Finalize(communicator Handle) {
-	c, streams := p.beginEnding(communicator)
+	c, streams := p.beginFinalize(communicator)
 	if c == nil {
 		return
 	}
@@ -275,7 +289,8 @@ func (p *Plugin) Finalize(communicator Handle) {
 	p.Report(p.workers.Call(limit, "writing a communicator's record", c.write, nil))
 }
 
-func (p *Plugin) beginEnding(communicator Handle) (*comm, []*poller.Stream) {
+// beginFinalize returns a communicator and its streams, or nil if it is unknown or already ending.
+func (p *Plugin) beginFinalize(communicator Handle) (*comm, []*poller.Stream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c := p.comms[communicator]
@@ -286,11 +301,12 @@ func (p *Plugin) beginEnding(communicator Handle) (*comm, []*poller.Stream) {
 	return c, slices.Collect(maps.Values(c.streams))
 }
 
+// forget counts the unfinished calls of a communicator as lost, and drops all its handles.
 func (p *Plugin) forget(communicator Handle, c *comm) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, unfinished := range c.flight {
-		unfinished.lose()
+	for _, unfinished := range c.inFlight {
+		unfinished.endLostLocked()
 	}
 	delete(p.comms, communicator)
 	maps.DeleteFunc(p.groups, func(_ Handle, g group) bool { return g.comm == c })
@@ -299,8 +315,8 @@ func (p *Plugin) forget(communicator Handle, c *comm) {
 	c.record.Ended, c.dirty = true, true
 }
 
-// Close finalizes the communicators that are left and stops the goroutines, so
-// that none calls a driver that is shutting down. Later calls do nothing.
+// Close finalizes the communicators that are left and stops the goroutines, so that none of them
+// calls a driver that is shutting down. Later calls do nothing.
 func (p *Plugin) Close() {
 	p.flags.Store(0)
 	p.mu.Lock()

@@ -15,13 +15,14 @@ import (
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/collective"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/timing/gpuevent"
 	"github.com/wavecount/wavecount/internal/timing/gpuevent/eventtest"
 )
 
 const ms = time.Millisecond
 
-// rig plays the library, as rank 0 of 4, on one stream that is held.
+// rig plays NCCL, as rank 0 of 4, on one stream that moves only when the test says so.
 type rig struct {
 	*Plugin
 	t       *testing.T
@@ -31,7 +32,7 @@ type rig struct {
 	mask    Type
 
 	lock    sync.Mutex // covers the fields below
-	told    strings.Builder
+	printed strings.Builder
 	watches int
 }
 
@@ -46,13 +47,13 @@ func (*rig) TimerTick() (float64, error)                    { return 10, nil }
 func (r *rig) Write(text []byte) (int, error) {
 	r.lock.Lock()
 	defer r.lock.Unlock()
-	return r.told.Write(text)
+	return r.printed.Write(text)
 }
 
 func (r *rig) stderr() string {
 	r.lock.Lock()
 	defer r.lock.Unlock()
-	return r.told.String()
+	return r.printed.String()
 }
 
 func (r *rig) watch(change int) error {
@@ -184,7 +185,7 @@ func TestProgressReachesTheDiskStageByStage(t *testing.T) {
 	require.Eventually(t, func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return r.asleep
+		return r.changed != worker.Cond{} // a Cond is zero unless somebody waits on it
 	}, time.Minute, ms, "an idle writer sleeps")
 }
 
@@ -248,7 +249,7 @@ func TestHalvesThatNeverPairDoNotPileUp(t *testing.T) {
 	}
 	r.mu.Lock()
 	c := r.comms[r.context]
-	assert.Equal(t, 1, len(c.launches)+len(c.plans)+len(c.flight))
+	assert.Equal(t, 1, len(c.lackingCalls)+len(c.lackingLaunch)+len(c.inFlight))
 	r.mu.Unlock()
 	rank, _ := r.finish()
 	assert.EqualValues(t, 20, rank.Operations[0].Lost)
@@ -373,8 +374,8 @@ func TestFullPoolsAreCountedAndToldOnce(t *testing.T) {
 
 func TestCallsAndStreamsPastTheirLimits(t *testing.T) {
 	r := newRig(t, func(s *settings) { s.drain = 0 }, maskVariable+"=64")
-	for i := range uint64(maxFlight + 1) {
-		require.Equal(t, i < maxFlight, r.raise(allReduce(i)) != 0)
+	for i := range uint64(maxInFlight + 1) {
+		require.Equal(t, i < maxInFlight, r.raise(allReduce(i)) != 0)
 	}
 	r.until(func(rank collective.Rank) bool { return len(rank.Operations) > 0 && rank.Operations[0].Lost == 1 })
 	r.Close()

@@ -28,26 +28,24 @@ type settings struct {
 	flags       driver.Flags
 	mask        Type
 	maskGiven   bool
-	ceHostTimed bool
-	// cupti is off unless asked for: whoever holds CUPTI's one subscription
-	// blinds a torch.profiler that the job starts later.
-	cupti   bool
-	timeout time.Duration
-	poller  poller.Config
-	// traceSpans bounds the spans that a process writes.
-	traceSpans int
-	// period is the least time between two versions of a record.
-	period time.Duration
-	// drain is how long the end of a communicator waits for its work.
-	drain time.Duration
+	ceHostTimed bool // copy-engine events are timed on the host's clock
+	// cupti has NVIDIA's profiling library report graph captures. It is off by default, because
+	// CUPTI serves one profiler at a time: PyTorch's own would then see no kernels.
+	cupti      bool
+	timeout    time.Duration // the watchdog's
+	poller     poller.Config
+	traceSpans int           // the most spans that a process writes
+	period     time.Duration // the least time between two versions of a record
+	drain      time.Duration // how long Finalize waits for a communicator's work
 }
 
-// readSettings keeps the default of each variable that it has to complain of.
+// readSettings reads the environment. A variable with a bad value keeps its default, and is
+// described in problems.
 func readSettings(getenv func(string) string) (s settings, problems []string) {
 	s = settings{
 		dir: defaultDir, flags: driver.Spans | driver.Progress, timeout: watchdog.DefaultTimeout,
-		// The poller's own watchdog stays off. It would give the work up, and a
-		// collective that was only slow would then never be seen to finish.
+		// The poller's own watchdog stays off. It would give the work up, and a collective that was
+		// only slow would then never be seen to finish.
 		poller:     poller.Config{Interval: poller.DefaultInterval, Capacity: poller.DefaultCapacity},
 		traceSpans: 200_000, period: 200 * time.Millisecond, drain: 2 * time.Second,
 	}
@@ -56,13 +54,14 @@ func readSettings(getenv func(string) string) (s settings, problems []string) {
 		s.dir = dir
 	}
 	read := func(name, remedy string, parse func(value string) bool) {
-		value := strings.TrimSpace(getenv(name))
+		value, before := strings.TrimSpace(getenv(name)), s
 		if value != "" && !parse(strings.ToLower(value)) {
+			s = before
 			problems = append(problems, fmt.Sprintf("%s=%.64q is ignored; use %s", name, value, remedy))
 		}
 	}
 	read(maskVariable, "a sum of event bits, in decimal or after 0x", s.parseMask)
-	if unknown := s.mask &^ covered(6); unknown != 0 {
+	if unknown := s.mask &^ supported(6); unknown != 0 {
 		problems = append(problems, fmt.Sprintf("%s has bits %#x, whose events wavecount does not record; they stay off", maskVariable, uint32(unknown)))
 	}
 	read(timingVariable, "gpu or cpu", func(value string) bool {
@@ -72,26 +71,18 @@ func readSettings(getenv func(string) string) (s settings, problems []string) {
 	least, most := poller.MinInterval.Microseconds(), poller.MaxInterval.Microseconds()
 	read(intervalVariable, fmt.Sprintf("a whole number from %d to %d", least, most), func(value string) bool {
 		n, err := strconv.ParseInt(value, 10, 64)
-		if err != nil || n < least || n > most {
-			return false
-		}
 		s.poller.Interval = time.Duration(n) * time.Microsecond
-		return true
+		return err == nil && least <= n && n <= most
 	})
 	read(featuresVariable, "spans, progress, both with a comma between, or off", s.parseFeatures)
 	read(timeoutVariable, "a time such as 90s or 10m, or 0 for no timeout", func(value string) bool {
 		d, err := time.ParseDuration(value)
-		if err != nil || d < 0 {
-			return false
-		}
 		s.timeout = d
-		return true
+		return err == nil && d >= 0
 	})
 	read(cuptiVariable, "0 or 1", func(value string) bool {
 		on, err := strconv.ParseBool(value)
-		if err == nil {
-			s.cupti = on
-		}
+		s.cupti = on
 		return err == nil
 	})
 	return s, problems
@@ -103,38 +94,37 @@ func (s *settings) parseMask(value string) bool {
 		value, base = digits, 16
 	}
 	mask, err := strconv.ParseUint(value, base, 32)
-	if err == nil {
-		s.mask, s.maskGiven = Type(mask), true
-	}
+	s.mask, s.maskGiven = Type(mask), true
 	return err == nil
 }
 
 func (s *settings) parseFeatures(value string) bool {
-	var flags driver.Flags
+	s.flags = 0
 	for word := range strings.SplitSeq(value, ",") {
-		switch word = strings.TrimSpace(word); {
+		switch word := strings.TrimSpace(word); {
 		case word == "spans":
-			flags |= driver.Spans
+			s.flags |= driver.Spans
 		case word == "progress":
-			flags |= driver.Progress
+			s.flags |= driver.Progress
 		case value != "off":
 			return false
 		}
 	}
-	s.flags = flags
 	return true
 }
 
-// maskFor returns the events to ask a version of the interface for.
+// maskFor returns the types of event to ask a version of the interface for.
 func (s *settings) maskFor(version int) Type {
+	mask := supported(version)
 	switch {
 	case s.flags == 0:
 		return 0
 	case s.maskGiven:
-		return s.mask & covered(version)
-	case s.flags&driver.Spans == 0: // the parts of a collective only ever show in the trace
-		return defaultMask(version) &^ (CeSync | CeBatch)
-	default:
-		return defaultMask(version)
+		return mask & s.mask
+	case version == 4: // it does not say which stream a kernel is on, so only channels can time it
+		return mask
+	case s.flags&driver.Spans == 0: // the steps of a copy-engine collective show only in the trace
+		mask &^= CeSync | CeBatch
 	}
+	return mask &^ KernelCh // reporting channels keeps one of NCCL's threads spinning
 }

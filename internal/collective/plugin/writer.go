@@ -16,100 +16,94 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/atomicfile"
 	"github.com/wavecount/wavecount/internal/collective"
-	"github.com/wavecount/wavecount/internal/core/watchdog"
 )
 
 const (
-	// longWait is when a wait goes on record, so that a job which is killed
-	// before the watchdog's timeout still says where it stood.
+	// longWait is how long a call must have waited before the record says so. A job that is killed
+	// before the watchdog's timeout then still shows where it was stuck.
 	longWait = time.Second
-	// On a slow file system the writer rests this many times as long as it
-	// wrote, but no longer than longestRest.
+	// On a slow file system the writer rests restPerWrite times as long as it has just spent
+	// writing, but no longer than longestRest.
 	restPerWrite = 10
 	longestRest  = 5 * time.Second
 )
 
-// keepWriting keeps the records on disk fresh, and is the watchdog. It sleeps
-// while nothing has changed and nothing is in flight.
+// keepWriting is the writer. It keeps the records on disk up to date, and warns of calls that have
+// stalled. It sleeps while nothing has changed and no call is in flight.
 func (p *Plugin) keepWriting(ctx context.Context) {
 	for ctx.Err() == nil {
-		changed, alarms, idle := p.survey()
-		var rest <-chan time.Time
-		if !idle {
-			began := time.Now()
-			for _, c := range changed {
-				p.Report(c.write())
-			}
-			for _, alarm := range alarms {
-				p.say(alarm)
-			}
-			rest = time.After(max(p.settings.period, min(restPerWrite*time.Since(began), longestRest)))
+		busy, warnings := p.waitForWork(ctx)
+		began := time.Now()
+		for _, c := range busy {
+			p.Report(c.write())
+		}
+		for _, warning := range warnings {
+			p.print(warning)
 		}
 		select {
-		case <-rest:
-		case <-p.wake:
+		case <-time.After(max(p.settings.period, min(restPerWrite*time.Since(began), longestRest))):
 		case <-ctx.Done():
 		}
 	}
 }
 
-func (p *Plugin) survey() (changed []*comm, alarms []string, idle bool) {
-	progress, now := p.settings.flags&driver.Progress != 0, watchdog.Now()
+// waitForWork waits until some communicators have changed or have calls to watch, and returns them.
+// It also returns a warning for each call that has just stalled.
+func (p *Plugin) waitForWork(ctx context.Context) (busy []*comm, warnings []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	idle = true
-	for _, c := range p.comms {
-		if progress && len(c.flight) > 0 {
-			idle = false
-			if c.watch(now) {
-				alarms = append(alarms, fmt.Sprintf("rank %d of communicator %s has waited %v for %s sequence %d; to compare the ranks, run: wavecount report %s",
+	_ = p.changed.WaitLocked(ctx, &p.mu, func() bool { // if ctx ends, there is just no work
+		for _, c := range p.comms {
+			watched := p.settings.flags&driver.Progress != 0 && len(c.inFlight) > 0
+			if watched && c.checkWaitLocked() {
+				warnings = append(warnings, fmt.Sprintf("rank %d of communicator %s has waited %v for %s sequence %d; to compare the ranks, run: wavecount report %s",
 					c.record.Rank, c.record.Communicator, p.settings.timeout, c.record.Wait.Operation, c.record.Wait.Sequence, p.settings.dir))
 			}
+			if watched || c.dirty {
+				busy = append(busy, c)
+			}
 		}
-		if c.dirty {
-			changed, idle = append(changed, c), false
-		}
-	}
-	p.asleep = idle
-	return changed, alarms, idle
+		return len(busy) > 0
+	})
+	return busy, warnings
 }
 
-// watch times the oldest call in flight, and reports whether it has just passed
-// the timeout. A long queue that moves is no stall. It needs the mutex.
-func (c *comm) watch(now time.Duration) bool {
+// checkWaitLocked shows the oldest call in flight to the watchdog, and puts a long wait for it in
+// the record. It returns true when the call is first found to have stalled.
+func (c *comm) checkWaitLocked() bool {
 	if c.oldest == nil || c.oldest.over {
-		c.oldest, c.since = nil, now
-		for _, k := range c.flight {
+		c.oldest = nil
+		for _, k := range c.inFlight {
 			if c.oldest == nil || k.handle < c.oldest.handle {
 				c.oldest = k
 			}
 		}
 	}
-	k, waited, timeout := c.oldest, now-c.since, c.plugin.settings.timeout
-	late := timeout > 0 && waited >= timeout
+	k := c.oldest
+	waited, stalled := c.stalls.Observe(uint64(k.handle))
 	if c.waiting != k {
-		if !late && waited < longWait {
+		if !stalled && waited < longWait {
 			return false
 		}
 		c.waiting, c.record.Wait = k, &collective.Wait{Operation: k.operation.Name, Sequence: k.sequence, Peer: k.peerIfAny()}
 	}
 	wait := c.record.Wait
-	alarm := late && !wait.TimedOut
-	// A long hang is rewritten less and less often.
-	if alarm || waited > wait.Duration+wait.Duration/10 {
-		wait.Duration, wait.TimedOut, c.dirty = waited, late, true
-		wait.Peers = k.peersInFlight()
+	justStalled := stalled && !wait.TimedOut
+	// The record is rewritten when the wait has grown by a tenth, so ever less often in a hang.
+	if justStalled || waited > wait.Duration+wait.Duration/10 {
+		wait.Duration, wait.TimedOut, c.dirty = waited, stalled, true
+		wait.Peers = k.peersInFlightLocked()
 	}
-	return alarm
+	return justStalled
 }
 
-// peersInFlight returns the other ranks of the unfinished sends and receives in
-// the kernel of a send or a receive. It needs the mutex.
-func (k *call) peersInFlight() (peers []int) {
+// peersInFlightLocked returns the ranks that a send or a receive may be waiting for. They are the
+// peers of all the unfinished sends and receives that run in the same kernel.
+func (k *call) peersInFlightLocked() (peers []int) {
 	if !k.p2p || k.group == 0 {
 		return nil
 	}
-	for _, other := range k.comm.flight {
+	for _, other := range k.comm.inFlight {
 		if other.group == k.group && other.p2p && other.peer != k.comm.record.Rank {
 			peers = append(peers, other.peer)
 		}
@@ -118,7 +112,8 @@ func (k *call) peersInFlight() (peers []int) {
 	return slices.Compact(peers)
 }
 
-// snapshot copies what has changed, and takes the spans.
+// snapshot returns a copy of the record, and takes away the spans that are not yet written. It
+// returns nil if nothing has changed since the last snapshot.
 func (c *comm) snapshot() (_ *collective.Rank, spans []collective.Span) {
 	p := c.plugin
 	p.mu.Lock()
@@ -139,15 +134,15 @@ func (c *comm) snapshot() (_ *collective.Rank, spans []collective.Span) {
 		}
 		r.Operations = append(r.Operations, o)
 	}
-	spans, c.trace, c.spare, c.dirty = c.trace, c.spare, nil, false
+	spans, c.trace, c.spareTrace, c.dirty = c.trace, c.spareTrace, nil, false
 	return &r, spans
 }
 
 // write brings the communicator's files up to date.
 func (c *comm) write() error {
 	p := c.plugin
-	p.writing.Lock()
-	defer p.writing.Unlock()
+	p.writeMu.Lock()
+	defer p.writeMu.Unlock()
 	r, spans := c.snapshot()
 	if r == nil {
 		return nil
@@ -162,9 +157,9 @@ func (c *comm) write() error {
 		r.OmittedSpans += uint64(len(spans))
 		c.record.OmittedSpans += uint64(len(spans))
 	}
-	// Growing a new buffer would copy it under the mutex, again and again.
+	// The buffer is reused, because growing a new one would copy it repeatedly with the mutex held.
 	if len(spans) > 0 {
-		c.spare = spans[:0]
+		c.spareTrace = spans[:0]
 	}
 	p.mu.Unlock()
 	err = cmp.Or(err, atomicfile.Write(r.Path+collective.RecordSuffix, func(w io.Writer) error { return json.NewEncoder(w).Encode(r) }))

@@ -1,6 +1,7 @@
 package poller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -13,111 +14,115 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// grace is how long a close that has run out of time still waits for the poller
-// to give up the spans, which takes no wait for the device.
+// grace is how long a close still waits for the poller's goroutine after its context has ended. By
+// then that goroutine only has to fail the spans that are left, and does not wait for the GPU.
 const grace = 2 * time.Second
 
 // losses counts the spans that were dropped or failed.
 type losses struct {
-	count uint64
-	told  uint64 // how many a Flush has reported
-	cause error  // of the first that is not yet reported, or else of the last that was first
+	count    uint64
+	reported uint64 // the value of count at the last call of since
+	// cause is the first loss after that call. It stays until there is a newer one, because another
+	// Flush that is in progress may have to report it too.
+	cause error
 }
 
 func (l *losses) add(cause error) {
-	if l.count == l.told {
+	if l.count == l.reported {
 		l.cause = cause
 	}
 	l.count++
 }
 
-// tell reports the losses after the first told, as it stood when the caller
-// began. So two calls at once both hear of a loss.
-func (l *losses) tell(told uint64) error {
-	if l.told = l.count; l.count == told {
+// since returns an error if there are more losses than the given number. Callers pass the value
+// that reported had when they began, so two calls that overlap both learn of a loss.
+func (l *losses) since(reported uint64) error {
+	l.reported = l.count
+	if l.count == reported {
 		return nil
 	}
-	return &driver.Error{Kind: driver.ErrLost, Detail: fmt.Sprintf("%d dropped or failed among the spans", l.count-told), Cause: l.cause}
+	return &driver.Error{Kind: driver.ErrLost, Detail: fmt.Sprintf("%d dropped or failed among the spans", l.count-reported), Cause: l.cause}
 }
 
-// Flush waits until every span that was sealed before the call is delivered.
+// flush is a call of Flush that is in progress.
+type flush struct {
+	cut  uint64 // it waits for the spans whose sealNumber is at most this
+	left uint64 // how many of them are not yet delivered
+}
+
+// Flush waits until every span that had ended before the call, along with all its children, is
+// delivered. It then returns the losses since the last Flush, or else the failure of any stream.
 func (p *Poller) Flush(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
-		return fmt.Errorf("the span poller: %w", driver.ErrClosed)
+		return errClosed
 	}
-	cut, told := p.sealed.last, p.losses.told
-	defer p.beginWait()()
-	for p.sealed.head != nil && p.sealed.head.seal <= cut {
-		switch {
-		case ctx.Err() != nil:
-			return fmt.Errorf("%s: %w", p.pending(cut), worker.Why(ctx))
-		case capture.Active():
-			return &driver.Error{Kind: driver.ErrCaptureActive, Detail: p.pending(cut), Remedy: "flush when the capture has ended"}
-		}
-		polled := p.nextPoll()
-		p.mu.Unlock()
-		select {
-		case <-polled:
-		case <-ctx.Done():
-		}
-		p.mu.Lock()
+	reported := p.losses.reported
+	f := &flush{cut: p.sealed, left: p.sealed - p.delivered}
+	p.flushes[f] = struct{}{}
+	defer delete(p.flushes, f)
+	// Nothing is polled during a graph capture, and the caller may be the one who has to end it.
+	err := p.waitLocked(ctx, func() bool { return f.left == 0 || ctx.Err() == nil && capture.Active() })
+	if err != nil {
+		return fmt.Errorf("%s: %w", p.describeLocked(f), err)
 	}
-	if err := p.losses.tell(told); err != nil {
-		return err
+	if f.left > 0 {
+		return &driver.Error{Kind: driver.ErrCaptureActive, Detail: p.describeLocked(f), Remedy: "flush when the capture has ended"}
 	}
+	err = p.losses.since(reported)
 	for s := range p.streams {
-		if err := s.failure(); err != nil {
-			return err
+		err = cmp.Or(err, s.failureLocked())
+	}
+	return err
+}
+
+// describeLocked says what a flush is still waiting for.
+func (p *Poller) describeLocked(f *flush) string {
+	var oldest *spanState
+	for _, span := range p.spans {
+		if span.sealNumber != 0 && (oldest == nil || span.sealNumber < oldest.sealNumber) {
+			oldest = span
 		}
 	}
-	return nil
+	return fmt.Sprintf("%d pending among the spans, the oldest %q on %s", f.left, oldest.spec.Name, oldest.stream.name)
 }
 
-// pending needs the mutex.
-func (p *Poller) pending(cut uint64) string {
-	count, oldest := 0, p.sealed.head
-	for r := oldest; r != nil && r.seal <= cut; r = r.next {
-		count++
-	}
-	return fmt.Sprintf("%d pending among the spans, the oldest %q on %s", count, oldest.spec.Name, oldest.stream.name)
-}
-
-// Close waits for the stream's spans and then lets go of its events. Spans that
-// have not ended fail at once, and the rest when ctx ends. It can be repeated.
-func (s *Stream) Close(ctx context.Context) error {
-	p := s.poller
-	s.Release()
-	p.mu.Lock()
-	endWait := p.beginWait()
-	p.mu.Unlock()
-	defer func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		endWait()
-	}()
+// waitLocked waits until done returns true or ctx ends, and keeps the pauses short meanwhile.
+func (p *Poller) waitLocked(ctx context.Context, done func() bool) error {
+	p.waiters++
+	defer func() { p.waiters-- }()
 	select {
-	case <-s.gone:
+	case p.hurry <- struct{}{}:
+	default:
+	}
+	return p.polled.WaitLocked(ctx, &p.mu, done)
+}
+
+// Close waits for the stream's spans, and then gives up its events. Spans that have not ended fail
+// at once, and the rest fail when ctx ends. It may be called again.
+func (s *Stream) Close(ctx context.Context) error {
+	s.Release()
+	p := s.poller
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	removed := func() bool { return s.removed }
+	timedOut := p.waitLocked(ctx, removed)
+	if timedOut == nil {
 		return s.closeErr
-	case <-ctx.Done():
 	}
 
-	p.mu.Lock()
 	s.abandoned = true
 	var err error
 	if s.spans > 0 {
-		err = fmt.Errorf("%s: gave up %d of its spans: %w", s.name, s.spans, worker.Why(ctx))
+		err = fmt.Errorf("%s: gave up %d of its spans: %w", s.name, s.spans, timedOut)
 	}
-	p.mu.Unlock()
-	limit := time.NewTimer(grace)
-	defer limit.Stop()
-	select {
-	case <-s.gone:
-		return multi.Join(err, s.closeErr)
-	case <-limit.C:
-		return multi.Join(err, fmt.Errorf("%s is still held by a driver call, a handler or a child span elsewhere: %w", s.name, worker.Why(ctx)))
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+	defer cancel()
+	if p.waitLocked(last, removed) != nil {
+		return multi.Join(err, fmt.Errorf("%s is still held by a driver call, a handler or a child span elsewhere: %w", s.name, timedOut))
 	}
+	return multi.Join(err, s.closeErr)
 }
 
 // Release begins to close the stream, and does not wait.
@@ -126,93 +131,84 @@ func (s *Stream) Release() {
 	defer s.poller.mu.Unlock()
 	if !s.closing {
 		s.closing = true
-		s.activate()
+		s.activateLocked()
 	}
 }
 
-// endOpenSpans needs the mutex.
-func (s *Stream) endOpenSpans() {
-	if s.spans == 0 {
-		return
-	}
-	for _, r := range s.poller.records {
-		if r.stream == s && r.id != 0 && !r.ending {
-			r.ending, r.ended = true, true
-			r.fail(fmt.Errorf("%s was closed before the span ended: %w", s.name, driver.ErrClosed))
-			s.poller.settle(r)
-		}
-	}
-}
-
-// retire takes idle streams off the active list, and ends those that are closing
-// and have no span left.
-func (p *Poller) retire() {
-	var ended []*Stream
+// pruneStreams takes idle streams off the active list, and removes those that are closing and have
+// no span left.
+func (p *Poller) pruneStreams() {
+	var finished []*Stream
 	p.mu.Lock()
 	p.active = slices.DeleteFunc(p.active, func(s *Stream) bool {
 		if s.closing && s.spans == 0 {
-			ended = append(ended, s)
+			finished = append(finished, s)
 			return true
 		}
-		s.listed = s.closing || len(s.marks) > 0
-		return !s.listed
+		s.active = s.closing || len(s.marks) > 0
+		return !s.active
 	})
 	p.mu.Unlock()
-
-	for _, s := range ended {
-		p.mu.Lock()
-		s.drop(s.anchor)
-		var pool []*point
-		if s.device.streams--; s.device.streams == 0 {
-			pool = s.device.free
-			delete(p.devices, s.device.Device)
-		}
-		faulted := s.device.fault != nil
-		p.mu.Unlock()
-
-		err := worker.Guard("destroying events", func() error { return p.destroy(s.device, pool) })
-		if faulted { // the device only repeats what has been told already
-			err = nil
-		}
-		s.closeErr = multi.Join(err, worker.Guard("closing a stream", s.queue.Close))
-		p.mu.Lock()
-		delete(p.streams, s)
-		p.mu.Unlock()
-		close(s.gone)
+	for _, s := range finished {
+		p.remove(s)
 	}
 }
 
-// destroy is no query, so it need not wait for a capture to end.
-func (p *Poller) destroy(d *device, pool []*point) (err error) {
-	if len(pool) == 0 {
-		return nil
+// remove closes a stream's queue. With a device's last stream, it destroys the device's events.
+func (p *Poller) remove(s *Stream) {
+	d := s.device
+	p.mu.Lock()
+	s.releaseEventLocked(s.lastTimed)
+	var events []*pooledEvent
+	d.streams--
+	if d.streams == 0 {
+		events = d.free
+		delete(p.devices, d.Device)
 	}
-	destroyed := 0
-	failure := d.Run(func() {
-		for _, at := range pool {
-			if at.event == nil {
-				continue
-			}
-			if refused := at.event.Destroy(); refused == nil {
-				destroyed++
-			} else if err == nil {
-				err = refused
-			}
-		}
-	})
+	p.mu.Unlock()
+
+	destroyed, err := d.destroy(events)
+	closeErr := worker.Guard("closing a stream", s.queue.Close)
+
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if d.fault != nil {
+		err = nil // a device that has faulted only repeats the error that was already reported
+	}
 	p.stats.Events -= destroyed
-	return multi.Join(err, failure)
+	s.removed, s.closeErr = true, multi.Join(err, closeErr)
+	delete(p.streams, s)
+	p.polled.BroadcastLocked()
 }
 
-// Shutdown closes every stream and then stops the poller. It also returns the
-// losses that no Flush has reported. It can be repeated.
+// destroy destroys events and counts them. Unlike a query, this is safe during a graph capture.
+func (d *device) destroy(events []*pooledEvent) (destroyed int, err error) {
+	if len(events) == 0 {
+		return 0, nil
+	}
+	defer worker.Recover("destroying events", func(panicked error) { err = panicked })
+	runErr := d.Run(func() {
+		for _, e := range events {
+			if e.event == nil {
+				continue
+			}
+			refused := e.event.Destroy()
+			if refused == nil {
+				destroyed++
+			}
+			err = cmp.Or(err, refused)
+		}
+	})
+	return destroyed, multi.Join(err, runErr)
+}
+
+// Shutdown closes every stream and then stops the poller. It also returns the losses that no
+// [Poller.Flush] has reported. It may be called again.
 func (p *Poller) Shutdown(ctx context.Context) error {
 	p.mu.Lock()
 	again := p.closed
 	p.closed = true
-	streams, told := slices.Collect(maps.Keys(p.streams)), p.losses.told
+	streams, reported := slices.Collect(maps.Keys(p.streams)), p.losses.reported
 	p.mu.Unlock()
 
 	err := multi.Each(len(streams), func(i int) error { return streams[i].Close(ctx) })
@@ -224,5 +220,5 @@ func (p *Poller) Shutdown(ctx context.Context) error {
 	joined := p.workers.Join(last)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return multi.Join(err, joined, p.losses.tell(told))
+	return multi.Join(err, joined, p.losses.since(reported))
 }

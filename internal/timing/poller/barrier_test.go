@@ -55,9 +55,9 @@ func TestAFlushThatTimesOutNamesTheSpanAndLosesNothing(t *testing.T) {
 func TestNothingIsQueriedDuringACapture(t *testing.T) {
 	r := newRig(t, Config{Watchdog: 1})
 	end := eventtest.Capture(t)
-	r.flush() // nothing is owed, so it is exact
+	r.flush() // there is nothing to wait for, so the capture is not in the way
 	r.whole(r.attach(r.device.Flowing()), "beside the capture", Span{})
-	r.settled()
+	r.caughtUp()
 	require.ErrorIs(t, r.Flush(t.Context()), driver.ErrCaptureActive)
 	assert.Zero(t, r.device.Calls(eventtest.Query))
 	end()
@@ -128,7 +128,7 @@ func TestAFaultSticksToEveryStreamOfItsDevice(t *testing.T) {
 	one, two := r.attach(r.device.Flowing()), r.attach(r.device.Flowing())
 	r.failCalls(eventtest.Query, driver.ErrDeviceFault)
 	span := r.begin(one, "faults", Span{})
-	r.settled()
+	r.caughtUp()
 	require.ErrorIs(t, span.End(), driver.ErrDeviceFault)
 	require.ErrorIs(t, r.Flush(t.Context()), driver.ErrDeviceFault)
 	_, err := two.Begin(r.spec("after", Span{}))
@@ -197,7 +197,7 @@ func TestCloseWaitsForACallerInTheDriver(t *testing.T) {
 	group.Go(func() { assert.NoError(t, span.End()) })
 	<-entered
 	s.Release()
-	r.settled()
+	r.caughtUp()
 	assert.Zero(t, r.device.Calls(eventtest.Destroy))
 	release()
 	require.NoError(t, s.Close(t.Context()))

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/timing/gpuevent"
 	"github.com/wavecount/wavecount/internal/timing/gpuevent/eventtest"
 )
@@ -20,7 +21,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const ms = time.Millisecond
 
-// rig is a poller, a device, and an observer that keeps what it hears.
+// rig is a poller, a device, and an observer that keeps the results.
 type rig struct {
 	*Poller
 	t      *testing.T
@@ -106,13 +107,19 @@ func (r *rig) until(what string, condition func() bool) {
 func (r *rig) sleeping() bool {
 	r.Poller.mu.Lock()
 	defer r.Poller.mu.Unlock()
-	return r.asleep
+	return r.newWork != worker.Cond{} // a Cond is zero unless somebody waits on it
 }
 
-// settled returns when the poller has seen all that happened before the call.
-func (r *rig) settled() {
-	from := r.Stats().Polls
-	r.until("two polls", func() bool { return r.Stats().Polls >= from+2 || r.sleeping() })
+func (r *rig) pollCount() uint64 {
+	r.Poller.mu.Lock()
+	defer r.Poller.mu.Unlock()
+	return r.polls
+}
+
+// caughtUp returns when the poller has seen all that happened before the call.
+func (r *rig) caughtUp() {
+	from := r.pollCount()
+	r.until("two polls", func() bool { return r.pollCount() >= from+2 || r.sleeping() })
 }
 
 // block holds the next driver call of one kind until release.

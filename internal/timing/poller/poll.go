@@ -1,233 +1,225 @@
 package poller
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/core/capture"
-	"github.com/wavecount/wavecount/internal/core/watchdog"
 	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
-// batch bounds the marks read in one go, and so how long a capture that is
-// about to begin has to wait.
-const batch = 128
+// batchSize bounds the marks that are queried at a time, and so how long a graph capture that is
+// about to begin has to wait for the poller.
+const batchSize = 128
 
-// scratch is the memory that the poller's goroutine uses again at each poll.
-type scratch struct {
-	streams []*Stream
-	marks   []mark
-	spent   []*point // uses of events that have ended
-	ready   []*record
+// buffers is the memory that the poller's goroutine reuses at each poll.
+type buffers struct {
+	streams  []*Stream
+	marks    []mark
+	unneeded []*pooledEvent // to be released as soon as the mutex is held again
+	ready    []*spanState
 }
 
-// poll takes the marks that have been reached off a stream. Marks queued
-// meanwhile wait for the next poll, so one busy stream cannot starve the rest.
-func (p *Poller) poll(s *Stream, work *scratch) {
+// poll removes the marks that the GPU has reached. Marks that are added meanwhile wait for the next
+// poll, so that one busy stream cannot starve the others.
+func (s *Stream) poll(buf *buffers) {
+	p := s.poller
 	p.mu.Lock()
+	if s.closing && s.spans > 0 {
+		s.failOpenSpansLocked()
+	}
+	if err := s.failureLocked(); err != nil {
+		s.failMarksLocked(err)
+	} else if s.abandoned {
+		s.failMarksLocked(fmt.Errorf("%s was closed before the span finished: %w", s.name, driver.ErrClosed))
+	}
 	left := len(s.marks)
-	if s.closing {
-		s.endOpenSpans()
-	}
-	if err := s.failure(); err != nil || s.abandoned {
-		if err == nil {
-			err = fmt.Errorf("%s was closed before the span finished: %w", s.name, driver.ErrClosed)
-		}
-		s.failMarks(err)
-		left = 0
-	}
 	p.mu.Unlock()
 
 	for left > 0 {
 		p.mu.Lock()
-		work.marks = append(work.marks[:0], s.marks[:min(left, batch)]...)
+		buf.marks = append(buf.marks[:0], s.marks[:min(left, batchSize)]...)
 		p.mu.Unlock()
-		reached, err := s.read(work)
-		for _, m := range work.marks[:reached] {
-			if spec := &m.record.spec; !m.end && spec.Flags&driver.Progress != 0 {
-				p.observe(spec.Observer.Started)
+		reached, err := s.query(buf)
+		for _, m := range buf.marks[:reached] {
+			if spec := &m.span.spec; !m.end && spec.Flags&driver.Progress != 0 {
+				p.callObserver(spec.Observer.Started)
 			}
 		}
-		s.advance(work, reached, err)
-		if left -= reached; reached < len(work.marks) {
+		s.advance(buf, reached, err)
+		if reached < len(buf.marks) {
 			return
 		}
+		left -= reached
 	}
 }
 
-// read returns how many of the marks have been reached, and why the next one
-// could not be read.
-func (s *Stream) read(work *scratch) (reached int, err error) {
+// query finds out how many of buf.marks the GPU has reached, and works out their times. Its error
+// is about the mark after those.
+func (s *Stream) query(buf *buffers) (reached int, err error) {
 	if !capture.Enter() {
 		return 0, driver.ErrCaptureActive
 	}
 	defer capture.Leave()
 	defer worker.Recover("an event query", func(panicked error) { err = panicked })
-	failure := s.device.Run(func() {
+	runErr := s.device.Run(func() {
 		var count int
 		asked := time.Now()
-		count, err = search(work.marks)
+		count, err = countReached(buf.marks)
 		for ; reached < count; reached++ {
-			if untimed := s.time(work.marks[reached], work); untimed != nil {
-				err = untimed
+			if timingErr := s.timeMark(buf.marks[reached], buf); timingErr != nil {
+				err = timingErr
 				return
 			}
 		}
-		if reached < len(work.marks) {
-			s.missed = asked
+		if reached < len(buf.marks) {
+			s.seenUnreached = asked
 		}
 	})
-	if err == nil {
-		err = failure
-	}
-	return reached, err
+	return reached, cmp.Or(err, runErr)
 }
 
-// search counts the marks that have been reached, and returns the failure of the
-// next. A stream keeps its order, so it bisects: each query takes a lock in the
-// driver that the program's launches need too.
-func search(marks []mark) (reached int, err error) {
+// countReached counts the marks that the GPU has reached, and returns the error of the next one if
+// its query failed. Marks are reached in order, so it can bisect. Queries are worth saving, because
+// each takes a lock in the vendor's driver that the program's launches need too.
+func countReached(marks []mark) (reached int, err error) {
 	unreached := len(marks)
-	// Most often the stream has either caught up or not moved.
-	for probe, tries := unreached-1, 0; reached < unreached; tries++ {
-		if done, failure := marks[probe].point.event.Reached(); done && failure == nil {
-			reached = probe + 1
+	// Most often all marks are reached or none is, so it tries the last and then the first.
+	for i, tries := unreached-1, 0; reached < unreached; tries++ {
+		if done, failure := marks[i].event.Reached(); done && failure == nil {
+			reached = i + 1
 		} else {
-			unreached, err = probe, failure
+			unreached, err = i, failure
 		}
-		if probe = (reached + unreached) / 2; tries == 0 {
-			probe = 0
+		i = (reached + unreached) / 2
+		if tries == 0 {
+			i = 0
 		}
 	}
 	return reached, err
 }
 
-// time works out when a mark was reached. After an error nothing has changed.
+// timeMark works out when a mark was reached, and stores that in its span. After an error nothing
+// has changed.
 //
-// Devices give only the time between two events, so each start is measured from
-// the last event before it. That chain is tied to the host's clock by two facts:
-// an event is reached after it was queued or last seen unreached, and before it
-// is seen reached. The tie is corrected only between spans, to keep them nested.
-func (s *Stream) time(m mark, work *scratch) error {
-	r, at := m.record, m.point
+// A device gives only the time between two events, so each start is measured from the last event
+// that was timed before it. Two facts tie this chain to the host's clock: an event is reached after
+// it was recorded or last seen unreached, and before it is seen reached. A start is moved into that
+// window only while no other span is open on the stream, so that children stay within parents.
+func (s *Stream) timeMark(m mark, buf *buffers) error {
+	span, e := m.span, m.pooledEvent
 	switch {
-	case r.spec.Flags&driver.Spans == 0:
+	case span.spec.Flags&driver.Spans == 0:
 		return nil
-	case r.spec.HostTimed && m.end:
-		r.duration = time.Since(r.start)
+	case span.spec.HostTimed && m.end:
+		span.duration = time.Since(span.start)
 		return nil
-	case r.spec.HostTimed:
-		r.start = time.Now()
+	case span.spec.HostTimed:
+		span.start = time.Now()
 		return nil
-	case m.end && r.first == nil: // the start was given up
+	case m.end && span.startEvent == nil: // the span failed before its start was timed
 		return nil
 	case m.end:
-		d, err := at.event.Since(r.first.event)
+		d, err := e.event.Since(span.startEvent.event)
 		if err != nil {
 			return err
 		}
-		r.duration, at.at = d, r.start.Add(d)
-		work.spent = append(work.spent, r.first)
-		r.first = nil
-		s.within--
+		span.duration, e.reachedAt = d, span.start.Add(d)
+		buf.unneeded = append(buf.unneeded, span.startEvent)
+		span.startEvent = nil
+		s.openSpans--
 	default:
-		earliest := m.queued
-		if s.missed.After(earliest) {
-			earliest = s.missed
+		earliest := m.recordedAt
+		if s.seenUnreached.After(earliest) {
+			earliest = s.seenUnreached
 		}
 		start := earliest
-		if s.anchor != nil {
-			d, err := at.event.Since(s.anchor.event)
+		if s.lastTimed != nil {
+			d, err := e.event.Since(s.lastTimed.event)
 			if err != nil {
 				return err
 			}
-			start = s.anchor.at.Add(d)
+			start = s.lastTimed.reachedAt.Add(d)
 		}
-		if s.within == 0 {
+		if s.openSpans == 0 {
 			start = clamp(start, earliest, time.Now())
 		}
-		r.start, r.first, at.at = start, at, start
-		at.users++
-		s.within++
+		span.start, span.startEvent, e.reachedAt = start, e, start
+		e.users++
+		s.openSpans++
 	}
-	work.spent = append(work.spent, s.anchor)
-	s.anchor = at
-	at.users++
+	buf.unneeded = append(buf.unneeded, s.lastTimed)
+	s.lastTimed = e
+	e.users++
 	return nil
 }
 
-// clamp's result has the wall clock of now, which follows the system's changes.
+// clamp moves t to between earliest and now. It computes the result from now, so that the result
+// follows any change that was made to the system's wall clock.
 func clamp(t, earliest, now time.Time) time.Time {
 	return now.Add(-max(0, min(now.Sub(t), now.Sub(earliest))))
 }
 
-// advance books what read found.
-func (s *Stream) advance(work *scratch, reached int, err error) {
-	p := s.poller
-	stalled := s.watch(reached, reached < len(work.marks))
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, at := range work.spent {
-		s.drop(at)
+// advance removes the marks that query found reached. It fails the rest after an error or a stall.
+func (s *Stream) advance(buf *buffers, reached int, err error) {
+	s.poller.mu.Lock()
+	defer s.poller.mu.Unlock()
+	for _, e := range buf.unneeded {
+		s.releaseEventLocked(e)
 	}
-	work.spent = work.spent[:0]
-	s.takeMarks(reached, nil)
+	buf.unneeded = buf.unneeded[:0]
+	s.removeMarksLocked(reached, nil)
+	if reached == len(buf.marks) && err == nil {
+		return
+	}
 
+	_, stalled := s.stalls.Observe(s.marksRemoved + 1)
 	switch {
 	case errors.Is(err, driver.ErrCaptureActive):
 	case err != nil:
 		s.err = fmt.Errorf("%s: %w", s.name, err)
-		if s.device.fault == nil && errors.Is(err, driver.ErrDeviceFault) {
-			s.device.fault = s.err
-		}
-		s.failMarks(s.err)
+		s.device.noteFaultLocked(s.err)
+		s.failMarksLocked(s.err)
 	case stalled:
-		s.failMarks(&driver.Error{
+		s.failMarksLocked(&driver.Error{
 			Kind:   driver.ErrStalled,
-			Detail: fmt.Sprintf("%s has waited %v at span %q", s.name, p.config.Watchdog, s.marks[0].record.spec.Name),
+			Detail: fmt.Sprintf("%s has waited %v at span %q", s.name, s.stalls.Timeout, s.marks[0].span.spec.Name),
 			Remedy: "look for work that hangs, or raise the watchdog's timeout",
 		})
 	}
 }
 
-// watch reports whether the first mark has stayed unreached for too long. A
-// long queue that moves is no stall.
-func (s *Stream) watch(reached int, blocked bool) bool {
-	timeout := s.poller.config.Watchdog
-	if timeout == 0 || !blocked {
-		s.waiting = false
-		return false
-	}
-	now := watchdog.Now()
-	if reached > 0 || !s.waiting {
-		s.waiting, s.since = true, now
-	}
-	return now-s.since >= timeout
-}
-
-// takeMarks removes the first n marks, failing their spans unless err is nil.
-// It needs the mutex.
-func (s *Stream) takeMarks(n int, err error) {
+// removeMarksLocked removes the first n marks, and fails their spans unless err is nil.
+func (s *Stream) removeMarksLocked(n int, err error) {
 	for _, m := range s.marks[:n] {
-		s.drop(m.point)
-		m.record.marks--
-		if err != nil {
-			m.record.fail(err)
-		}
-		s.poller.settle(m.record)
+		s.releaseEventLocked(m.pooledEvent)
+		m.span.marks--
+		m.span.failLocked(err)
+		s.poller.updateLocked(m.span)
 	}
-	if clear(s.marks[:n]); n == len(s.marks) {
+	s.marksRemoved += uint64(n)
+	clear(s.marks[:n])
+	if n == len(s.marks) {
 		s.marks = s.marks[:0]
 	} else {
 		s.marks = s.marks[n:]
 	}
 }
 
-// failMarks gives up everything that is queued. Its events can be used again,
-// because recording an event replaces its earlier state. It needs the mutex.
-func (s *Stream) failMarks(err error) {
-	s.takeMarks(len(s.marks), err)
-	s.waiting = false
+// failMarksLocked gives up all marks. Their events can be reused although the GPU has not reached
+// them, because recording an event replaces its earlier state.
+func (s *Stream) failMarksLocked(err error) { s.removeMarksLocked(len(s.marks), err) }
+
+// failOpenSpansLocked fails the spans of a closing stream on which End has not been called.
+func (s *Stream) failOpenSpansLocked() {
+	for _, span := range s.poller.spans {
+		if span.stream == s && span.id != 0 && !span.ending {
+			span.ending, span.ended = true, true
+			span.failLocked(fmt.Errorf("%s was closed before the span ended: %w", s.name, driver.ErrClosed))
+			s.poller.updateLocked(span)
+		}
+	}
 }

@@ -24,7 +24,7 @@ func TestDeviceTimesAreExactAndNested(t *testing.T) {
 	r.whole(s, "batch", parent)
 	require.NoError(t, parent.End())
 	before := time.Now()
-	r.settled()
+	r.caughtUp()
 	q.Reach(0, 1, 20, 300, 4000, 50000)
 	r.flush()
 
@@ -35,7 +35,7 @@ func TestDeviceTimesAreExactAndNested(t *testing.T) {
 	assert.EqualValues(t, 321, batch.Start.Sub(all.Start))
 	assert.Equal(t, []uint64{all.ID, all.ID, 0}, []uint64{sync.Parent, batch.Parent, all.Parent})
 	assert.WithinRange(t, all.Start, before, time.Now(), "a span starts when the stream comes to it, not when it is queued")
-	assert.False(t, all.HostTimed)
+	assert.False(t, all.Estimated)
 }
 
 func TestADriftingDeviceClockIsTiedToTheHost(t *testing.T) {
@@ -61,7 +61,7 @@ func TestHostTimingIsMarked(t *testing.T) {
 	require.NoError(t, span.End())
 	r.flush()
 	got := r.done()[0]
-	assert.True(t, got.HostTimed)
+	assert.True(t, got.Estimated)
 	assert.WithinRange(t, got.Start.Add(got.Duration), before, time.Now())
 	assert.Zero(t, r.device.Calls(eventtest.Elapsed))
 }
@@ -76,7 +76,7 @@ func TestEachFlagBuysItsOwnWork(t *testing.T) {
 			r.flush()
 			spans, progress := flags&driver.Spans != 0, flags&driver.Progress != 0
 			assert.Equal(t, spans || progress, r.device.Calls(eventtest.Record) == 2)
-			assert.Equal(t, spans || progress, r.Stats().Polls > 0)
+			assert.Equal(t, spans || progress, r.pollCount() > 0)
 			assert.Equal(t, spans || progress, len(r.done()) == 1)
 			assert.Equal(t, spans, r.device.Calls(eventtest.Elapsed) > 0)
 			assert.Equal(t, progress, r.started == 1)
@@ -137,13 +137,13 @@ func TestManyThreadsAndContextsLoseNothing(t *testing.T) {
 func TestAnEndIsNotQueriedBeforeItIsRecorded(t *testing.T) {
 	r := newRig(t, Config{})
 	span := r.begin(r.attach(r.device.Flowing()), "open", Span{})
-	r.settled()
+	r.caughtUp()
 	entered, release := r.block(eventtest.Record)
 	var group sync.WaitGroup
 	group.Go(func() { assert.NoError(t, span.End()) })
 	<-entered
 	r.flush()
-	r.settled()
+	r.caughtUp()
 	assert.Empty(t, r.done())
 	assert.Equal(t, 1, r.device.Calls(eventtest.Query))
 	release()
@@ -242,9 +242,9 @@ func TestAParentWaitsForAChildOnAnotherStream(t *testing.T) {
 	parent := r.begin(r.attach(r.device.Flowing()), "parent", Span{})
 	child := r.begin(r.attach(held), "child", parent)
 	require.NoError(t, parent.End())
-	r.flush() // the child has not ended, so neither is owed
+	r.flush() // the child has not ended, so Flush waits for neither span
 	require.NoError(t, child.End())
-	r.settled()
+	r.caughtUp()
 	assert.Empty(t, r.done())
 	held.Flow()
 	r.flush()
@@ -284,20 +284,20 @@ func TestAPollTakesFewQueriesHoweverFarTheStreamHasCome(t *testing.T) {
 	r := newRig(t, Config{})
 	q := r.device.Held()
 	defer q.Close()
-	marks := make([]mark, batch)
+	marks := make([]mark, batchSize)
 	for i := range marks {
 		event, err := q.Record(nil)
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, event.Destroy()) })
-		marks[i].point = &point{event: event}
+		marks[i].pooledEvent = &pooledEvent{event: event}
 	}
-	for want := range batch + 1 {
+	for want := range batchSize + 1 {
 		before := r.device.Calls(eventtest.Query)
-		reached, err := search(marks)
+		reached, err := countReached(marks)
 		require.NoError(t, err)
 		require.Equal(t, want, reached)
 		require.LessOrEqual(t, r.device.Calls(eventtest.Query)-before, 2+7)
-		if want < batch {
+		if want < batchSize {
 			q.Reach(ms)
 		}
 	}
@@ -309,8 +309,8 @@ func TestThePollerSleepsWhenNothingIsPending(t *testing.T) {
 	r.whole(s, "done", Span{})
 	r.begin(s, "open, with its start reached", Span{})
 	r.until("sleep", r.sleeping)
-	polls := r.Stats().Polls
-	assert.Never(t, func() bool { return r.Stats().Polls != polls }, 30*ms, ms)
+	polls := r.pollCount()
+	assert.Never(t, func() bool { return r.pollCount() != polls }, 30*ms, ms)
 }
 
 func TestFlushDoesNotWaitOutALongInterval(t *testing.T) {
@@ -320,7 +320,7 @@ func TestFlushDoesNotWaitOutALongInterval(t *testing.T) {
 	for range 3 {
 		r.whole(s, "copy", Span{})
 		flushed := r.startFlush()
-		r.settled()
+		r.caughtUp()
 		q.Reach(0, ms)
 		require.NoError(t, <-flushed)
 	}

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// shortSleep sleeps and returns true if d is too short for a timer: an idle Go
-// process rounds those up to whole milliseconds.
+// shortSleep sleeps and returns true if d is too short for a Go timer, which an idle process rounds
+// up to a whole millisecond. Otherwise it returns false at once.
 func shortSleep(d time.Duration) bool {
 	if d >= 2*time.Millisecond {
 		return false

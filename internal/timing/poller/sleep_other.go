@@ -4,5 +4,5 @@ package poller
 
 import "time"
 
-// shortSleep leaves every pause to a timer.
+// shortSleep never sleeps on this platform, so the caller always uses a Go timer.
 func shortSleep(time.Duration) bool { return false }

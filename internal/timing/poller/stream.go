@@ -8,71 +8,84 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/watchdog"
 	"github.com/wavecount/wavecount/internal/timing/gpuevent"
 )
 
-// device is the pool of events that the streams of one context share. A span
-// holds two events at most and a stream one more, which bounds the pool.
+// ErrForeignParent is what [Stream.Begin] returns for a parent from another poller.
+var ErrForeignParent = errors.New("the span's parent belongs to another poller")
+
+var errClosed = fmt.Errorf("the span poller: %w", driver.ErrClosed)
+
+// device has the pool of events that the streams of one device share. The pool is bounded, because
+// a span holds two events at most, and a stream one more.
 type device struct {
 	gpuevent.Device
 	streams int
-	free    []*point
+	free    []*pooledEvent
 	fault   error
 }
 
-// point is an event, and the time that was worked out for it.
-type point struct {
-	event gpuevent.Event
-	users int
-	at    time.Time
+// noteFaultLocked keeps err for all the device's streams if the device will not recover from it.
+func (d *device) noteFaultLocked(err error) {
+	if d.fault == nil && errors.Is(err, driver.ErrDeviceFault) {
+		d.fault = err
+	}
 }
 
-// mark is an event that has been recorded and not yet seen reached. An event
-// becomes a mark only after it is recorded, so no query comes too early.
+// pooledEvent is a GPU event that goes back to its device's pool when it has no users left.
+type pooledEvent struct {
+	event     gpuevent.Event // nil until it is first recorded
+	users     int
+	reachedAt time.Time
+}
+
+// mark is the start or end of a span, from when its event has been recorded until it is seen to be
+// reached. It must not exist earlier, since vendors say that an unrecorded event has been reached.
 type mark struct {
-	point  *point
-	record *record
-	end    bool
-	queued time.Time // the event was not reached before this
+	*pooledEvent
+	span       *spanState
+	end        bool
+	recordedAt time.Time
 }
 
-// Stream is a queue that spans can begin on.
+// Stream is a GPU stream on which spans can begin.
 type Stream struct {
-	poller   *Poller
-	queue    gpuevent.Queue
-	device   *device
-	name     string
-	gone     chan struct{} // closed when nothing of the stream is left
-	closeErr error         // set before that
+	poller *Poller
+	queue  gpuevent.Queue
+	device *device
+	name   string
 
-	// order is held from recording an event until it is a mark, so that marks
-	// are in the stream's own order. It comes before the poller's mutex.
-	order sync.Mutex
+	// recordMu is held from recording an event until it is a mark, so that the marks are in the
+	// order of the GPU's stream. It is locked before the poller's mutex.
+	recordMu sync.Mutex
 
 	// The poller's mutex covers these.
-	marks     []mark
-	spans     int  // records that point here
-	listed    bool // in Poller.active
-	closing   bool
-	abandoned bool
-	err       error // a failed query, after which the stream's events mean nothing
+	marks        []mark
+	marksRemoved uint64
+	stalls       watchdog.Watchdog
+	spans        int   // how many spans of this stream are not yet delivered
+	active       bool  // it is in Poller.active, or has been removed
+	err          error // a query has failed, so the stream's events can no longer be trusted
+	closing      bool
+	abandoned    bool // Close has run out of time, so the marks are to be failed
+	removed      bool // closing is over, and closeErr is its outcome
+	closeErr     error
 
-	// Only the poller's goroutine uses the rest.
-	anchor  *point        // the last event that was timed on the device
-	within  int           // device-timed spans whose start is reached and whose end is not
-	missed  time.Time     // when a query last found the first mark unreached
-	waiting bool          // the first mark has been seen unreached
-	since   time.Duration // from then, on the watchdog's clock
+	// Only the poller's goroutine uses the rest, in timeMark.
+	lastTimed     *pooledEvent
+	openSpans     int       // the spans whose start the device has timed, but not yet their end
+	seenUnreached time.Time // when a query last found a mark that was not reached
 }
 
-// Attach takes over a queue, and closes it if it returns an error.
+// Attach makes a [Stream] that owns queue. If it fails, it closes the queue.
 func (p *Poller) Attach(queue gpuevent.Queue) (*Stream, error) {
-	s := &Stream{poller: p, queue: queue, name: queue.Name(), gone: make(chan struct{})}
+	s := &Stream{poller: p, queue: queue, name: queue.Name(), stalls: watchdog.Watchdog{Timeout: p.config.Watchdog}}
 	key := queue.Device()
 	p.mu.Lock()
 	if p.closed {
 		p.mu.Unlock()
-		return nil, cmp.Or(queue.Close(), fmt.Errorf("the span poller: %w", driver.ErrClosed))
+		return nil, cmp.Or(queue.Close(), errClosed)
 	}
 	defer p.mu.Unlock()
 	if p.devices[key] == nil {
@@ -84,23 +97,22 @@ func (p *Poller) Attach(queue gpuevent.Queue) (*Stream, error) {
 	return s, nil
 }
 
-// Span names a span that has begun. The zero Span is none, and ending it does
-// nothing. A Span stays safe to use after its record has gone to another.
+// Span refers to a span that has begun. The zero Span is no span, and ending it does nothing. A
+// Span stays safe to use after it has been delivered.
 type Span struct {
 	stream *Stream
-	record *record
+	state  *spanState // belongs to another span by now if its id differs from ours
 	id     uint64
 }
 
-// ID is unique within the poller, and 0 for the zero Span.
+// ID returns a number that is unique within the poller, or 0 for the zero Span.
 func (s Span) ID() uint64 { return s.id }
 
-// failure needs the mutex.
-func (s *Stream) failure() error { return cmp.Or(s.device.fault, s.err) }
+func (s *Stream) failureLocked() error { return cmp.Or(s.device.fault, s.err) }
 
-// Begin starts a span behind the work queued so far. With an error there is no
-// span, and the observer hears nothing. The loss is counted, except for a closed
-// stream or a foreign parent.
+// Begin starts a span behind the work that is queued on the stream so far. After an error there is
+// no span, and the observer is not called. The error counts as a loss for [Poller.Flush], unless
+// it is about a closed stream, a graph capture or a parent from another poller.
 func (s *Stream) Begin(spec Spec) (Span, error) {
 	if spec.Flags&(driver.Spans|driver.Progress) == 0 {
 		return Span{}, nil
@@ -109,43 +121,38 @@ func (s *Stream) Begin(spec Spec) (Span, error) {
 	if spec.Parent.id != 0 && spec.Parent.stream.poller != p {
 		return Span{}, ErrForeignParent
 	}
-	s.order.Lock()
-	defer s.order.Unlock()
+	s.recordMu.Lock()
+	defer s.recordMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if s.closing {
 		return Span{}, fmt.Errorf("%s: %w", s.name, driver.ErrClosed)
 	}
-	if err := s.failure(); err != nil {
-		return Span{}, p.refuse(err)
+	if err := s.failureLocked(); err != nil {
+		return Span{}, p.countRefusalLocked(err)
 	}
-	r := p.reserve(s)
-	if r == nil {
+	span := p.allocateLocked(s)
+	if span == nil {
 		p.stats.Dropped++
 		p.losses.add(p.errFull)
 		return Span{}, p.errFull
 	}
-	m, err := s.record()
-	if err != nil {
-		p.release(r)
-		return Span{}, p.refuse(err)
+	if err := s.addMarkLocked(mark{span: span}); err != nil {
+		p.freeLocked(span)
+		return Span{}, p.countRefusalLocked(err)
 	}
-	p.lastID++
-	r.id, r.spec = p.lastID, spec
-	if parent := spec.Parent.record; parent != nil && parent.id == spec.Parent.id && parent.seal == 0 {
-		r.parent = parent
-		parent.unsealed++
-		parent.incomplete++
+	p.begun++
+	span.id, span.spec = p.begun, spec
+	if parent := spec.Parent.state; parent != nil && parent.id == spec.Parent.id && parent.sealNumber == 0 {
+		span.parent = parent
+		parent.unsealedChildren++
+		parent.incompleteChildren++
 	}
-	s.push(m, r)
-	return Span{stream: s, record: r, id: r.id}, nil
+	return Span{stream: s, state: span, id: span.id}, nil
 }
 
-// ErrForeignParent is what Begin returns for a parent from another poller.
-var ErrForeignParent = errors.New("the span's parent belongs to another poller")
-
-// refuse counts a span that could not begin. It needs the mutex.
-func (p *Poller) refuse(err error) error {
+// countRefusalLocked counts a span that could not begin because of err, and returns err.
+func (p *Poller) countRefusalLocked(err error) error {
 	if errors.Is(err, driver.ErrCaptureActive) {
 		p.stats.Captured++
 	} else {
@@ -155,99 +162,81 @@ func (p *Poller) refuse(err error) error {
 	return err
 }
 
-// End ends the span behind the work queued so far. Only the first call counts.
-// With an error the span is still delivered, as failed.
+// End ends the span behind the work that is queued on its stream so far. Later calls do nothing.
+// After an error the span is still delivered, with that error.
 func (s Span) End() error {
 	if s.id == 0 {
 		return nil
 	}
-	stream, r, p := s.stream, s.record, s.stream.poller
-	stream.order.Lock()
-	defer stream.order.Unlock()
+	stream, span, p := s.stream, s.state, s.stream.poller
+	stream.recordMu.Lock()
+	defer stream.recordMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if r.id != s.id || r.ending {
+	if span.id != s.id || span.ending {
 		return nil
 	}
-	r.ending = true
-	if r.fail(stream.failure()); r.err == nil {
-		m, err := stream.record()
-		if r.fail(err); err == nil {
-			m.end = true
-			stream.push(m, r)
-		}
+	span.ending = true
+	span.failLocked(stream.failureLocked())
+	if span.err == nil {
+		span.failLocked(stream.addMarkLocked(mark{span: span, end: true}))
 	}
-	r.ended = true
-	p.settle(r)
-	return r.err
+	span.ended = true
+	p.updateLocked(span)
+	return span.err
 }
 
-// record needs both mutexes, and lets go of the poller's for the driver call.
-func (s *Stream) record() (mark, error) {
-	p, d := s.poller, s.device
-	var at *point
+// addMarkLocked records an event for m, and adds m to the stream. The caller holds both mutexes,
+// and the poller's is unlocked during the driver call.
+func (s *Stream) addMarkLocked(m mark) error {
+	d := s.device
 	if last := len(d.free) - 1; last >= 0 {
-		at, d.free = d.free[last], d.free[:last]
+		m.pooledEvent, d.free = d.free[last], d.free[:last]
 	} else {
-		at = new(point)
+		m.pooledEvent = new(pooledEvent)
 	}
-	fresh := at.event == nil
-	queued, err := s.unlockedRecord(at)
-	if fresh && at.event != nil {
-		p.stats.Events++
+	isNew := m.event == nil
+	err := s.recordLocked(&m)
+	if isNew && m.event != nil {
+		s.poller.stats.Events++
 	}
 	if err != nil {
-		d.free = append(d.free, at)
-		if d.fault == nil && errors.Is(err, driver.ErrDeviceFault) {
-			d.fault = err
-		}
-		return mark{}, err
+		d.free = append(d.free, m.pooledEvent)
+		d.noteFaultLocked(err)
+		return err
 	}
-	at.users = 1
-	return mark{point: at, queued: queued}, nil
+	m.users = 1
+	m.span.marks++
+	s.marks = append(s.marks, m)
+	s.activateLocked()
+	return nil
 }
 
-func (s *Stream) unlockedRecord(at *point) (queued time.Time, err error) {
+// recordLocked makes the driver call of addMarkLocked, and locks the mutex again even on a panic.
+func (s *Stream) recordLocked(m *mark) (err error) {
 	s.poller.mu.Unlock()
 	defer s.poller.mu.Lock()
-	queued = time.Now()
-	at.event, err = s.queue.Record(at.event)
-	return queued, err
+	m.recordedAt = time.Now()
+	m.event, err = s.queue.Record(m.event)
+	return err
 }
 
-// push needs the mutex.
-func (s *Stream) push(m mark, r *record) {
-	m.record = r
-	r.marks++
-	s.marks = append(s.marks, m)
-	s.activate()
-}
-
-// activate needs the mutex.
-func (s *Stream) activate() {
-	if !s.listed {
-		s.listed = true
+// activateLocked has the stream polled.
+func (s *Stream) activateLocked() {
+	if !s.active {
+		s.active = true
 		s.poller.active = append(s.poller.active, s)
-		s.poller.rouse()
+		s.poller.newWork.BroadcastLocked()
 	}
 }
 
-// drop returns an event to the pool after its last use. It needs the mutex.
-func (s *Stream) drop(at *point) {
-	if at == nil {
+// releaseEventLocked ends one use of an event, which may be nil. The last puts it back in the pool.
+func (s *Stream) releaseEventLocked(e *pooledEvent) {
+	if e == nil {
 		return
 	}
-	if at.users--; at.users == 0 {
-		s.device.free = append(s.device.free, at)
-	}
-}
-
-// dropFirst lets go of the start of a span whose end will not be timed. It
-// needs the mutex, and the poller's goroutine.
-func (s *Stream) dropFirst(r *record) {
-	if r.first != nil {
-		s.drop(r.first)
-		r.first = nil
-		s.within--
+	e.users--
+	if e.users == 0 {
+		s.device.free = append(s.device.free, e)
 	}
 }
