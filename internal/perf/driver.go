@@ -3,6 +3,7 @@
 package perf
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -17,7 +18,7 @@ import (
 // New returns the driver for perf_event_open. It has one device, the CPU.
 func New() driver.Driver { return backend{&linux{}} }
 
-// backend is its own Conn, since only a Probe holds anything.
+// backend is both the [driver.Driver] and its [driver.Conn], since only a probe holds resources.
 type backend struct{ source source }
 
 func (backend) Name() string { return "perf" }
@@ -57,24 +58,21 @@ func (b backend) Devices(context.Context) ([]driver.Device, error) {
 type device struct {
 	source  source
 	info    driver.DeviceInfo
-	inherit uint64 // the attribute bits that pass an event on to new threads
+	inherit uint64 // the attribute bits that make new threads inherit an event
 }
 
 func (d *device) Info() driver.DeviceInfo { return d.info }
 
-// try asks whether the kernel accepts a group, without starting it.
+// try finds out whether Linux accepts a group of events, by opening it without starting it.
 func (d *device) try(group []spec, bits uint64) error {
 	p := &probe{source: d.source}
 	_, err := p.open(group, 0, bits, 0)
-	if closeErr := p.Close(); err == nil {
-		err = closeErr
-	}
-	return err
+	return cmp.Or(err, p.Close())
 }
 
-// lacks returns an error if the machine has no counter for an event. Other
-// failures may pass, so they are left for Probe to report.
-func (d *device) lacks(e *event) error {
+// checkSupported returns an error if the machine has no counter for an event. Other failures may be
+// temporary, so they are left for Probe to report.
+func (d *device) checkSupported(e *event) error {
 	if !e.hardware() {
 		return nil
 	}
@@ -90,10 +88,10 @@ func (d *device) Events() iter.Seq2[driver.EventInfo, error] {
 		for i := range events {
 			e := &events[i]
 			info := driver.EventInfo{Name: e.name(), Unit: e.unit, Description: e.description}
-			if e.nature == byLevel {
+			if e.levels == eitherLevel {
 				info.Qualifiers = []string{"u=0..1", "k=0..1"}
 			}
-			if d.lacks(e) == nil && !yield(info, nil) {
+			if d.checkSupported(e) == nil && !yield(info, nil) {
 				return
 			}
 		}
@@ -105,7 +103,7 @@ func (d *device) Resolve(name driver.Name) (driver.Metric, error) {
 	if err != nil {
 		return driver.Metric{}, err
 	}
-	if err := d.lacks(s.event); err != nil {
+	if err := d.checkSupported(s.event); err != nil {
 		return driver.Metric{}, err
 	}
 	metric := driver.Metric{
@@ -138,11 +136,11 @@ func (d *device) Probe(counters []driver.Counter, thread driver.ThreadID) (drive
 	if err != nil {
 		return nil, err
 	}
-	p := &probe{source: d.source, switches: nowhere, words: make([]uint64, groupHeader+len(counters))}
+	p := &probe{source: d.source, switchesAt: nowhere, words: make([]uint64, groupHeader+len(counters))}
 	if thread == 0 {
 		err = d.attachProcess(p, l)
 	} else {
-		err = p.attachThread(l, int(thread))
+		err = p.attach(int(thread), 0, l.software, l.hardware)
 	}
 	if err != nil {
 		return nil, multi.Join(err, p.Close())

@@ -160,7 +160,7 @@ func TestPermission(t *testing.T) {
 	require.ErrorIs(t, d.Info().Unusable, driver.ErrPermission)
 	require.ErrorContains(t, d.Info().Unusable, "kernel.perf_event_paranoid=2")
 
-	// At the usual level, events that would read 0 without the kernel are refused.
+	// At the usual perf_event_paranoid, events that would read 0 without the kernel are refused.
 	d = openDevice(t, (&FakeSource{Refuse: func(attr *unix.PerfEventAttr) error {
 		if attr.Bits&unix.PerfBitExcludeKernel == 0 {
 			return unix.EACCES

@@ -12,7 +12,7 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 )
 
-// paranoia returns the setting kernel.perf_event_paranoid.
+// paranoia returns the setting kernel.perf_event_paranoid, which limits what users may count.
 func paranoia() string {
 	text, err := os.ReadFile("/proc/sys/kernel/perf_event_paranoid")
 	if err != nil {
@@ -21,8 +21,8 @@ func paranoia() string {
 	return strings.TrimSpace(string(text))
 }
 
-// openError explains why perf_event_open refused s. With joining, s was to join
-// a group that the kernel had accepted so far.
+// openError explains why perf_event_open refused s. If joining is true, s was to join a group whose
+// earlier events Linux had accepted.
 func openError(s spec, joining bool, cause error) error {
 	e := &driver.Error{Detail: "perf_event_open failed for " + s.String(), Cause: cause}
 	errno, _ := errors.AsType[unix.Errno](cause)

@@ -129,7 +129,7 @@ func TestTaskClockIsCPUTime(t *testing.T) {
 
 func TestSwitchesAndMigrations(t *testing.T) {
 	d := realDevice(t)
-	runtime.LockOSThread() // for good, since the thread's affinity changes
+	runtime.LockOSThread() // never unlocked, since the thread's affinity changes
 	p, err := d.Probe([]driver.Counter{"context-switches", "cpu-migrations"}, driver.ThreadID(unix.Gettid()))
 	if errors.Is(err, driver.ErrPermission) {
 		t.Skip(err)
@@ -201,7 +201,7 @@ func TestProcessCountsEachThreadOnce(t *testing.T) {
 	}
 }
 
-// interrupted calls during after each open.
+// interrupted is a source that calls its function, during, after each open.
 type interrupted struct {
 	linux
 	during func()

@@ -5,6 +5,7 @@ package perf
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -13,67 +14,63 @@ import (
 )
 
 const (
-	withTimes = unix.PERF_FORMAT_TOTAL_TIME_ENABLED | unix.PERF_FORMAT_TOTAL_TIME_RUNNING
-	// groupHeader is the most words that precede a group's values: their
-	// number and the two times.
+	// groupHeader is the most 64-bit words that precede the values in a read of a whole group. They
+	// are the number of values, the time enabled and the time running.
 	groupHeader = 3
-	// nowhere is the place of a word that the caller did not ask for.
+	// A place is an index into the totals that Read stores. nowhere is the place of a word that the
+	// caller did not ask for, and is what slices.Index returns for it.
 	nowhere = -1
 )
 
-// group is events and the place of each in the caller's totals.
+// group is a list of events that Linux starts and stops together, with the place of each.
 type group struct {
 	specs  []spec
 	places []int
+	times  []int // for hardware events, the places of the time enabled and the time running
 }
 
-// layout sorts the counters of a set into the two groups.
-type layout struct {
-	software, hardware group
-	enabled, running   int
-}
+// layout divides the counters of a set into the two groups.
+type layout struct{ software, hardware group }
 
 func newLayout(counters []driver.Counter) (layout, error) {
-	l := layout{enabled: nowhere, running: nowhere}
+	var l layout
+	l.hardware.times = []int{slices.Index(counters, timeEnabled), slices.Index(counters, timeRunning)}
 	for place, counter := range counters {
-		switch counter {
-		case timeEnabled:
-			l.enabled = place
-		case timeRunning:
-			l.running = place
-		default:
-			s, err := specOf(counter)
-			if err != nil {
-				return layout{}, err
-			}
-			g := &l.software
-			if s.hardware() {
-				g = &l.hardware
-			}
-			g.specs, g.places = append(g.specs, s), append(g.places, place)
+		if counter == timeEnabled || counter == timeRunning {
+			continue
 		}
+		s, err := specOf(counter)
+		if err != nil {
+			return layout{}, err
+		}
+		g := &l.software
+		if s.hardware() {
+			g = &l.hardware
+		}
+		g.specs, g.places = append(g.specs, s), append(g.places, place)
 	}
 	return l, nil
 }
 
-// reading is one read system call, and the place to which each word is added.
+// reading is one read system call, and the place to which each word of its result is added.
 type reading struct {
 	fd     int
 	places []int
 }
 
+// probe is the open events of one set.
 type probe struct {
-	source   source
-	fds      []int
-	readings []reading
-	words    []uint64 // room for the longest reading
-	// switches is the place of context switches if getrusage supplies them.
-	switches int
-	closed   bool
+	source     source
+	fds        []int
+	readings   []reading
+	words      []uint64 // room for the longest reading
+	switchesAt int      // the place of the context switches if they come from getrusage
+	closed     bool
 }
 
-// open makes a group that is not yet counting, and returns its descriptors. An
-// event that joins a running group may not count until the next context switch.
+// open opens a group and returns its descriptors, of which the first is the group's leader. The
+// group is not yet counting, because an event that joins a running group may not count until the
+// next context switch.
 func (p *probe) open(specs []spec, thread int, bits, format uint64) ([]int, error) {
 	first, leader := len(p.fds), -1
 	for i, s := range specs {
@@ -93,40 +90,42 @@ func (p *probe) open(specs []spec, thread int, bits, format uint64) ([]int, erro
 	return p.fds[first:], nil
 }
 
-func (p *probe) start(specs []spec, thread int, bits, format uint64) ([]int, error) {
-	fds, err := p.open(specs, thread, bits, format)
-	if err != nil {
-		return nil, err
-	}
-	if err := p.source.enable(fds[0]); err != nil {
-		return nil, fmt.Errorf("starting %s: %w", specs[0], err)
-	}
-	return fds, nil
-}
-
-// attachThread counts one thread, with one read for each group.
-func (p *probe) attachThread(l layout, thread int) error {
-	attach := func(g group, format uint64, header ...int) error {
+// attach starts counting groups on a thread, and plans how to read them. With the inherit bits set,
+// they also count the threads which that thread goes on to create.
+func (p *probe) attach(thread int, inherit uint64, groups ...group) error {
+	for _, g := range groups {
 		if len(g.specs) == 0 {
-			return nil
+			continue
 		}
-		if len(g.specs) > 1 { // the kernel allocates for a group's read, and not for a lone event's
+		var format uint64
+		if g.times != nil {
+			format = unix.PERF_FORMAT_TOTAL_TIME_ENABLED | unix.PERF_FORMAT_TOTAL_TIME_RUNNING
+		}
+		// One system call can read a whole group, but that is slower for a lone event. It also
+		// fails with ECHILD whenever a thread that has inherited the group is just beginning or
+		// ending.
+		whole := len(g.specs) > 1 && inherit == 0
+		if whole {
 			format |= unix.PERF_FORMAT_GROUP
-			header = append(append([]int{nowhere}, header...), g.places...)
-		} else {
-			header = append([]int{g.places[0]}, header...)
 		}
-		fds, err := p.start(g.specs, thread, 0, format)
+		fds, err := p.open(g.specs, thread, inherit, format)
 		if err != nil {
 			return err
 		}
-		p.readings = append(p.readings, reading{fds[0], header})
-		return nil
+		if err := p.source.enable(fds[0]); err != nil {
+			return fmt.Errorf("starting %s: %w", g.specs[0], err)
+		}
+		if whole {
+			p.readings = append(p.readings, reading{fds[0], slices.Concat([]int{nowhere}, g.times, g.places)})
+			continue
+		}
+		times := g.times
+		for i, fd := range fds {
+			p.readings = append(p.readings, reading{fd, append([]int{g.places[i]}, times...)})
+			times = slices.Repeat([]int{nowhere}, len(times)) // the leader's times are the group's
+		}
 	}
-	if err := attach(l.software, 0); err != nil {
-		return err
-	}
-	return attach(l.hardware, withTimes, l.enabled, l.running)
+	return nil
 }
 
 func (p *probe) Read(dst []uint64) error {
@@ -146,12 +145,12 @@ func (p *probe) Read(dst []uint64) error {
 			}
 		}
 	}
-	if p.switches != nowhere {
+	if p.switchesAt != nowhere {
 		var usage unix.Rusage
 		if err := unix.Getrusage(unix.RUSAGE_SELF, &usage); err != nil {
 			return &driver.Error{Kind: driver.ErrLost, Detail: "getrusage failed", Cause: err}
 		}
-		dst[p.switches] = uint64(usage.Nvcsw + usage.Nivcsw)
+		dst[p.switchesAt] = uint64(usage.Nvcsw + usage.Nivcsw)
 	}
 	return nil
 }
@@ -161,6 +160,7 @@ func (p *probe) Close() error {
 	return p.detach()
 }
 
+// detach closes all events, after which the probe can be attached again.
 func (p *probe) detach() error {
 	var errs []error
 	for _, fd := range p.fds {

@@ -8,13 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// bitInheritThread keeps an inherited event out of child processes. It is the
-// attribute's inherit_thread, from Linux 5.13, which x/sys does not name.
+// bitInheritThread keeps an inherited event out of child processes. It is the inherit_thread bit of
+// perf_event_attr, from Linux 5.13, for which package unix has no constant.
 const bitInheritThread = 1 << 35
 
-// source is where counts come from: the kernel, or a test's imitation of it.
+// source is where counts come from: Linux, or a test's imitation of it.
 type source interface {
-	// open adds an event to leader's group, or with -1 begins a group.
+	// open adds an event to the group of the descriptor leader, or begins a group if that is -1.
 	open(attr *unix.PerfEventAttr, thread, leader int) (fd int, err error)
 	enable(leader int) error
 	// read returns the number of words that it stored.
@@ -22,8 +22,9 @@ type source interface {
 	close(fd int) error
 }
 
-// linux has pointer methods, because a call through an interface reaches a value
-// method by way of one more frame, and each return after a system call is dear.
+// linux is the real source. Its methods have pointer receivers, because an interface reaches a
+// value method through one more stack frame, and each return just after a system call is measurably
+// slow.
 type linux struct{}
 
 func (*linux) open(attr *unix.PerfEventAttr, thread, leader int) (int, error) {
@@ -35,8 +36,9 @@ func (*linux) enable(leader int) error {
 	return unix.IoctlSetInt(leader, unix.PERF_EVENT_IOC_ENABLE, unix.PERF_IOC_FLAG_GROUP)
 }
 
-// read bypasses the scheduler, since reading a counter does not block. Of the raw
-// calls it takes the one with the fewest frames, which returns an error negated.
+// read makes a raw system call, which bypasses Go's scheduler, since reading a counter never
+// blocks. RawSyscallNoError has the fewest stack frames, and returns a failure as a negated error
+// number.
 func (*linux) read(fd int, words []uint64) (int, error) {
 	n, _ := unix.RawSyscallNoError(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(&words[0])), uintptr(8*len(words)))
 	if int(n) < 0 {

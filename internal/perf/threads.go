@@ -28,7 +28,8 @@ func procError(cause error) error {
 	}
 }
 
-// listThreads may miss a thread while others end. noOtherThread notices that.
+// listThreads returns the IDs of the threads of this process. It may miss one while others are
+// ending, which noOtherThread then notices.
 func listThreads() ([]int, error) {
 	if self, err := os.Readlink("/proc/self"); err != nil {
 		return nil, procError(err)
@@ -48,14 +49,15 @@ func listThreads() ([]int, error) {
 	return slices.Compact(threads), nil
 }
 
-// noOtherThread reports whether the process has no thread but the known ones,
-// and none on its way from a clone that began before the call.
+// noOtherThread reports whether the process has no thread but the known ones, and none of those is
+// still inside a clone (the system call that creates a thread) that began before this call.
 func noOtherThread(known []int, deadline time.Time) (bool, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	self := unix.Gettid()
 
-	// A clone copies its caller's events some time before its thread is listed.
+	// A clone copies its caller's events some time before the new thread can be seen, so we wait
+	// until each thread has been seen outside a clone.
 	began := map[int]time.Duration{}
 	suspects := slices.Clone(known)
 	for {
@@ -70,8 +72,8 @@ func noOtherThread(known []int, deadline time.Time) (bool, error) {
 	}
 }
 
-// onlyThreads takes the number of threads at one instant, and then finds that
-// many of the known ones still alive. Those were all there were.
+// onlyThreads reports whether the process has no thread but the known ones. It reads the number of
+// threads at one instant. If as many known threads are alive afterwards, there was no other.
 func onlyThreads(known []int) (bool, error) {
 	var dir unix.Stat_t
 	if err := unix.Stat(taskDir, &dir); err != nil {
@@ -87,13 +89,13 @@ func onlyThreads(known []int) (bool, error) {
 	return unknown == 0, nil
 }
 
-// cloneTime is far more CPU time than making a thread takes, which is some tens
-// of microseconds. The kernel does not show what a running thread is doing, so
-// for one that never sleeps this is the only evidence to be had.
+// cloneTime is far more CPU time than a clone takes, which is some tens of microseconds. Linux does
+// not show what a running thread is doing, so for one that never sleeps, having used this much time
+// is the only evidence that it has left a clone.
 const cloneTime = time.Millisecond
 
-// pastClone reports whether a thread has left any clone that it was in when
-// first asked about. began keeps each thread's CPU time at that moment.
+// pastClone reports whether a thread has left any clone that it was in at the first call for that
+// thread. The map began keeps each thread's CPU time at that moment.
 func pastClone(thread int, began map[int]time.Duration) bool {
 	dir := taskDir + strconv.Itoa(thread)
 	stat, err := os.ReadFile(dir + "/stat")
@@ -103,9 +105,9 @@ func pastClone(thread int, began map[int]time.Duration) bool {
 	// The state follows the thread's name, which may itself hold brackets.
 	if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 0 {
 		switch string(fields[0]) {
-		case "R":
-		case "D": // the only kind of sleep that a clone knows
-			call, _ := os.ReadFile(dir + "/syscall") // unreadable is not known
+		case "R": // running, so only its CPU time can tell
+		case "D": // in uninterruptible sleep, which is the only kind within a clone
+			call, _ := os.ReadFile(dir + "/syscall") // if this fails, the CPU time decides
 			word, _, _ := bytes.Cut(call, []byte(" "))
 			if number, err := strconv.Atoi(string(word)); err == nil && number != unix.SYS_CLONE && number != unix.SYS_CLONE3 {
 				return true
@@ -125,7 +127,7 @@ func pastClone(thread int, began map[int]time.Duration) bool {
 	return used-began[thread] >= cloneTime
 }
 
-// threadClock is the id of a thread's CPU clock, as pthread_getcpuclockid makes it.
+// threadClock returns the ID of a thread's CPU clock, as pthread_getcpuclockid makes it.
 func threadClock(thread int) int32 {
 	const perThread, scheduler = 4, 2
 	return ^int32(thread)<<3 | perThread | scheduler
