@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/internal/dl"
+	"github.com/wavecount/wavecount/internal/kernels/cudakernels"
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
@@ -64,9 +65,9 @@ func endCapture(api *cuda.API, name string, stream uintptr) (graph uintptr, err 
 // contextFreeKernel returns vecadd as a CUkernel, which any context can run.
 func contextFreeKernel(t *testing.T, api *cuda.API) uintptr {
 	t.Helper()
-	library, err := api.Get("cuLibraryLoadData", uintptr(unsafe.Pointer(dl.CString(cuda.KernelsPTX))), 0, 0, 0, 0, 0, 0)
-	require.NoError(t, err)
-	kernel, err := api.Get("cuLibraryGetKernel", library, uintptr(unsafe.Pointer(dl.CString("vecadd"))))
-	require.NoError(t, err)
+	var library, kernel uintptr
+	require.NoError(t, api.Call("cuLibraryLoadData", uintptr(unsafe.Pointer(&library)),
+		uintptr(unsafe.Pointer(dl.CString(cudakernels.PTX))), 0, 0, 0, 0, 0, 0))
+	require.NoError(t, api.Call("cuLibraryGetKernel", uintptr(unsafe.Pointer(&kernel)), library, uintptr(unsafe.Pointer(dl.CString("vecadd")))))
 	return kernel
 }

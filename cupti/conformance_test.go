@@ -7,18 +7,18 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/cupti"
+	"github.com/wavecount/wavecount/internal/kernels/cudakernels"
 	"github.com/wavecount/wavecount/internal/kernels/kernelstest"
-	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
 func TestConformance(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode counters.Mode) {
-		onBoth(t, func(t *testing.T) { kernelstest.Conform(t, cupti.New(), mode, cuda.NewRuntime) })
+		onBoth(t, func(t *testing.T) { kernelstest.Conform(t, cupti.New(), mode, cudakernels.NewRuntime) })
 	})
 }
 
 func TestFaultingKernel(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode counters.Mode) {
-		onBoth(t, func(t *testing.T) { kernelstest.Fault(t, cupti.New(), mode, cuda.NewRuntime) })
+		onBoth(t, func(t *testing.T) { kernelstest.Fault(t, cupti.New(), mode, cudakernels.NewRuntime) })
 	})
 }

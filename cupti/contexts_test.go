@@ -12,12 +12,12 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/kernels/cudakernels"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
 // newContext loads the kernels in a context that is not the primary one.
-func (r *rig) newContext() (cuda.Context, kernels.Stream) {
+func (r *rig) newContext() (uintptr, kernels.Stream) {
 	r.t.Helper()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -25,7 +25,7 @@ func (r *rig) newContext() (cuda.Context, kernels.Stream) {
 	require.NoError(r.t, err)
 	_, err = r.api.Get("cuCtxPopCurrent_v2")
 	require.NoError(r.t, err)
-	loaded, err := r.api.NewRuntimeIn(ctx)
+	loaded, err := cudakernels.NewRuntimeIn(r.api, ctx)
 	require.NoError(r.t, err)
 	return ctx, r.stream(loaded)
 }
@@ -80,7 +80,7 @@ func TestPrimaryContextComesAndGoesBesideAReader(t *testing.T) {
 				failed <- err
 			}()
 			for range 2 {
-				loaded, err := cuda.NewRuntime(0)
+				loaded, err := cudakernels.NewRuntime(0)
 				require.NoError(t, err)
 				stream := r.stream(loaded)
 				require.NoError(t, set.Reset(r.ctx))
@@ -101,7 +101,7 @@ func TestCallersContextIsLeftAlone(t *testing.T) {
 		_, stream := r.load(0)
 		mine, _ := r.newContext()
 		set := r.newSet()
-		on := func(ctx cuda.Context, step func()) {
+		on := func(ctx uintptr, step func()) {
 			done := make(chan struct{})
 			go func() {
 				defer close(done)
@@ -149,7 +149,7 @@ func TestDeviceResetLosesNothing(t *testing.T) {
 	eachMode(t, func(t *testing.T, mode counters.Mode) {
 		onBoth(t, func(t *testing.T) {
 			r := open(t, mode)
-			loaded, err := cuda.NewRuntime(0)
+			loaded, err := cudakernels.NewRuntime(0)
 			require.NoError(t, err)
 			set := r.start()
 			r.run(r.stream(loaded), 2)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 	"github.com/wavecount/wavecount/internal/nvidia/hook"
@@ -23,7 +24,7 @@ func (d interceptor) Intercept(ctx context.Context, sink driver.Sink) (driver.In
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	s := &session{device: d.device, sink: sink, turn: make(chan struct{}, 1)}
+	s := &session{device: d.device, sink: sink, turn: worker.NewTurn()}
 	var err error
 	if s.detach, err = d.hub.Attach(d.info.Index, listener{s}); err != nil {
 		return nil, err
@@ -46,7 +47,7 @@ type session struct {
 	// turn is the lock over everything below. A channel serves the threads in
 	// order, so a reader that never pauses cannot starve a launch, and lets the
 	// core's calls give up.
-	turn chan struct{}
+	turn worker.Turn
 
 	layout    *driver.Layout
 	plan      *metric.Plan
@@ -77,21 +78,15 @@ func (s *session) lock() {
 		}
 		s.spinning.Store(false)
 	}
-	s.turn <- struct{}{}
+	_ = s.turn.Take(context.Background()) // This context never ends, so Take cannot fail.
 }
 
-func (s *session) unlock() { <-s.turn }
-
+// lockWithin takes the turn for a call from the core. Unlike Take, it refuses a ctx that has ended.
 func (s *session) lockWithin(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	select {
-	case s.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return s.turn.Take(ctx)
 }
 
 func duringCapture(what string) error {
@@ -119,7 +114,7 @@ func (s *session) configure(ctx context.Context, layout *driver.Layout, primary 
 	if err := s.lockWithin(ctx); err != nil {
 		return err
 	}
-	defer s.unlock()
+	defer s.turn.Give()
 	if s.over {
 		return errors.New("the CUDA device's counter session has ended")
 	}
@@ -192,7 +187,7 @@ func (s *session) deliver(ctx context.Context, cut driver.Ticket) error {
 	if err := s.lockWithin(ctx); err != nil {
 		return err
 	}
-	defer s.unlock()
+	defer s.turn.Give()
 	due := func(r span) bool { return r.ticket != 0 && r.ticket <= cut }
 	if !slices.ContainsFunc(s.closed, due) && (s.open == nil || !due(*s.open)) {
 		return nil
@@ -214,7 +209,7 @@ func (s *session) restart() {
 	default:
 		return
 	}
-	defer s.unlock()
+	defer s.turn.Give()
 	if s.ranges != nil && !s.capturing {
 		s.restarting.Store(true)
 		_ = s.onDevice(s.ranges.Restart) // the sink hears of a fault, and a launch arms again
@@ -229,7 +224,7 @@ func (s *session) Close(ctx context.Context) error {
 		return err
 	}
 	if s.capturing && s.ranges != nil {
-		s.unlock()
+		s.turn.Give()
 		s.device.hub.AwaitRecord() // the core waits on the record before it tries again
 		return duringCapture("releasing the counters")
 	}
@@ -241,6 +236,6 @@ func (s *session) Close(ctx context.Context) error {
 		s.plan.Close()
 	}
 	s.plan, s.over = nil, true
-	s.unlock()
+	s.turn.Give()
 	return multi.Join(err, s.detach())
 }

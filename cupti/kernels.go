@@ -3,20 +3,14 @@
 package cupti
 
 import (
-	"github.com/ianlancetaylor/demangle"
-
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 	"github.com/wavecount/wavecount/internal/nvidia/hook"
+	"github.com/wavecount/wavecount/internal/text/demangle"
 )
 
-const (
-	// rememberedKernels bounds the table, for programs that compile kernels
-	// without end.
-	rememberedKernels = 1 << 14
-	// longestNameBits bounds a demangled name, which can grow exponentially.
-	longestNameBits = 14
-)
+// rememberedKernels limits the size of a kernelTable, for programs that keep compiling new kernels.
+const rememberedKernels = 1 << 14
 
 // duringCaptureKernel names the one row that holds all that ran during a capture.
 var duringCaptureKernel = &driver.Kernel{Name: "(kernels that ran during a graph capture)"}
@@ -36,7 +30,7 @@ func (t *kernelTable) find(api *cuda.API, symbol string, function uintptr) *driv
 		t.bySymbol = map[string]*driver.Kernel{}
 	}
 	t.lastID++
-	k := &driver.Kernel{Name: demangle.Filter(symbol, demangle.MaxLength(longestNameBits)), ID: t.lastID}
+	k := &driver.Kernel{Name: demangle.Name(symbol), ID: t.lastID}
 	if function != 0 {
 		const attrSharedBytes, attrLocalBytes, attrRegisters = 1, 3, 4
 		k.SharedBytes = attribute(api, function, attrSharedBytes)

@@ -11,6 +11,8 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/kernels/cudakernels"
+	"github.com/wavecount/wavecount/internal/kernels/gpukernels"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
@@ -25,7 +27,7 @@ func (r *rig) recordRows(set *counters.EventSet) *[]counters.Kernel {
 
 // everyEntryPoint launches 64 blocks of 128 threads through each entry point,
 // and calls after each.
-func (r *rig) everyEntryPoint(runtime *cuda.Runtime, stream uintptr, after func(name string)) {
+func (r *rig) everyEntryPoint(runtime *gpukernels.Runtime, stream uintptr, after func(name string)) {
 	r.t.Helper()
 	function, params := runtime.Kernel(kernels.VecAdd)
 	plain := func(name string, stream uintptr) error {
@@ -103,7 +105,7 @@ func TestRowsAreDemangledAndNeverOverflow(t *testing.T) {
 		rows := r.recordRows(set)
 		require.NoError(t, set.Start(r.ctx))
 		require.NoError(t, r.api.In(runtime.Context(), func() error {
-			_, kernels, err := r.api.LoadPTX(mangledPTX, "_ZN2nn4reluIfEEvPT_")
+			_, kernels, err := r.api.LoadModule([]byte(mangledPTX+"\x00"), "_ZN2nn4reluIfEEvPT_")
 			for i := uintptr(1); i <= launches && err == nil; i++ {
 				err = r.api.Call("cuLaunchKernel", kernels[0], i, 1, 1, 32, 1, 1, 0, stream.Handle(), params, 0)
 			}
@@ -173,7 +175,7 @@ func TestStartBeforeFirstLaunch(t *testing.T) {
 			var r *rig
 			var set *counters.EventSet
 			var calls atomic.Int32
-			runtime, err := cuda.NewRuntime(0)
+			runtime, err := cudakernels.NewRuntime(0)
 			require.NoError(t, err)
 			require.NoError(t, cuda.BeforeFirstLaunch(func() {
 				calls.Add(1)

@@ -21,7 +21,7 @@ func (s listener) Launch(l *hook.Launch) {
 	followed := false
 	defer func() {
 		if !followed {
-			s.unlock()
+			s.turn.Give()
 		}
 	}()
 
@@ -53,7 +53,7 @@ func (s listener) Launch(l *hook.Launch) {
 		// A row has the device to itself, so the lock is held until it ends.
 		stream := l.Stream()
 		l.Follow(func() {
-			defer s.unlock()
+			defer s.turn.Give()
 			s.endRow(stream)
 		})
 		followed = true
@@ -151,7 +151,7 @@ func (s *session) endRow(stream uintptr) {
 // has nothing to collect, and opens a range for whatever else runs meanwhile.
 func (s listener) BeforeCapture(context uintptr) {
 	s.lock()
-	defer s.unlock()
+	defer s.turn.Give()
 	s.capturing = true
 	if s.over || s.layout == nil || s.sink.Flags()&driver.Counting == 0 {
 		if s.ranges != nil {
@@ -167,13 +167,13 @@ func (s listener) BeforeCapture(context uintptr) {
 
 func (s listener) InCapture() {
 	s.lock()
-	defer s.unlock()
+	defer s.turn.Give()
 	s.capturing = true
 }
 
 func (s listener) AfterCapture() {
 	s.lock()
-	defer s.unlock()
+	defer s.turn.Give()
 	s.capturing = false
 	if s.open != nil && s.open.ticket == 0 {
 		s.open.stale = true // it may stay open across a Reset, and count the memory traffic of copies
@@ -182,7 +182,7 @@ func (s listener) AfterCapture() {
 
 func (s listener) ContextEnding(context uintptr) {
 	s.lock()
-	defer s.unlock()
+	defer s.turn.Give()
 	switch {
 	case s.ranges == nil || s.context != context:
 	case s.capturing:

@@ -15,6 +15,8 @@ import (
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/cupti"
 	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/kernels/cudakernels"
+	"github.com/wavecount/wavecount/internal/kernels/gpukernels"
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 	"github.com/wavecount/wavecount/internal/nvidia/nvidiatest"
@@ -116,12 +118,12 @@ func open(t *testing.T, mode counters.Mode, options ...counters.Option) *rig {
 }
 
 // load puts the kernels in a device's primary context.
-func (r *rig) load(device int) (*cuda.Runtime, kernels.Stream) {
+func (r *rig) load(device int) (*gpukernels.Runtime, kernels.Stream) {
 	r.t.Helper()
-	runtime, err := cuda.NewRuntime(device)
+	runtime, err := cudakernels.NewRuntime(device)
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { assert.NoError(r.t, runtime.Close()) })
-	return runtime.(*cuda.Runtime), r.stream(runtime)
+	return runtime.(*gpukernels.Runtime), r.stream(runtime)
 }
 
 func (r *rig) stream(runtime kernels.Runtime) kernels.Stream {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/amd/amdtest"
-	"github.com/wavecount/wavecount/internal/amd/hip"
+	"github.com/wavecount/wavecount/internal/kernels/hipkernels"
 	"github.com/wavecount/wavecount/internal/kernels/kernelstest"
 	"github.com/wavecount/wavecount/internal/testenv"
 	"github.com/wavecount/wavecount/rocprof"
@@ -26,7 +26,7 @@ func TestConformance(t *testing.T) {
 		for _, mode := range modes {
 			t.Run(abi.String()+" "+mode.String(), func(t *testing.T) {
 				on(t, amdtest.Machine{ABI: abi}, func(t *testing.T) {
-					kernelstest.Conform(t, rocprof.New(), mode, hip.NewRuntime)
+					kernelstest.Conform(t, rocprof.New(), mode, hipkernels.NewRuntime)
 					if mode == counters.Sampling {
 						assert.Zero(t, amdtest.Counting.Get(), "a context was left running")
 					}
@@ -40,7 +40,7 @@ func TestConformance(t *testing.T) {
 func TestFaultingKernel(t *testing.T) {
 	for _, mode := range modes {
 		t.Run(mode.String(), func(t *testing.T) {
-			on(t, amdtest.Machine{}, func(t *testing.T) { kernelstest.Fault(t, rocprof.New(), mode, hip.NewRuntime) })
+			on(t, amdtest.Machine{}, func(t *testing.T) { kernelstest.Fault(t, rocprof.New(), mode, hipkernels.NewRuntime) })
 		})
 	}
 }
@@ -54,7 +54,7 @@ func TestConformanceOnHardware(t *testing.T) {
 	}
 	require.NoError(t, err)
 	require.NoError(t, lib.Close())
-	kernelstest.Conform(t, rocprof.New(), lib.Mode(), hip.NewRuntime)
+	kernelstest.Conform(t, rocprof.New(), lib.Mode(), hipkernels.NewRuntime)
 }
 
 func TestTheReproducer(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -16,9 +17,9 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/amd/amdtest"
-	"github.com/wavecount/wavecount/internal/amd/hip"
 	"github.com/wavecount/wavecount/internal/core/thread"
 	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/kernels/hipkernels"
 )
 
 func TestReadWaitsForARecordThatFollowsTheCompletion(t *testing.T) {
@@ -146,7 +147,7 @@ func TestRowsDescribeEachDispatch(t *testing.T) {
 
 func TestEightLaunchersAReaderAndASecondSet(t *testing.T) {
 	inEachMode(t, amdtest.Machine{}, func(r rig) {
-		loaded, err := hip.NewRuntime(0)
+		loaded, err := hipkernels.NewRuntime(0)
 		require.NoError(r, err)
 		set := r.start("SQ_WAVES")
 		var launchers sync.WaitGroup
@@ -381,5 +382,25 @@ func TestForbiddenThenTakenThenFree(t *testing.T) {
 		require.NoError(r, set.Start(r.ctx))
 		r.run(s, 1)
 		r.expect(set, waves)
+	})
+}
+
+// Each parameter of this kernel is a pair of the one before, so its name doubles in length with
+// each. The symbol has about 200 bytes, and the whole name would have megabytes.
+func TestKernelNameThatExplodesIsCutOff(t *testing.T) {
+	symbol := "_Z1f1PIiiE"
+	for i := range int64(18) {
+		previous := "S" + strings.ToUpper(strconv.FormatInt(i, 36)) + "_"
+		symbol += "S_I" + previous + previous + "E"
+	}
+	intercepting(t, amdtest.Machine{}, func(r rig) {
+		var name string
+		set := r.set("SQ_WAVES")
+		require.NoError(r, set.RecordKernels(&counters.KernelOptions{Handle: func(k counters.Kernel) { name = k.Name }}))
+		require.NoError(r, set.Start(r.ctx))
+		launchByName(r, symbol, 1, 64)
+		assert.Equal(r, []uint64{1}, r.counts(set.Stop(r.ctx)))
+		require.Equal(r, 16<<10, len(name))
+		assert.Regexp(r, `^f\(P<int, int>, P<P<int, int>, P<int, int> >, `, name)
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/ebitengine/purego"
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/internal/amd/hip"
@@ -17,10 +16,10 @@ import (
 //
 //go:uintptrescapes
 func callHIP(r rig, name string, args ...uintptr) int {
-	lib, err := hip.Library()
+	api, err := hip.Load("")
 	require.NoError(r, err)
-	code, _, _ := purego.SyscallN(lib.Symbol(name), args...)
-	return int(int32(code))
+	require.NoError(r, api.Require(name))
+	return int(int32(api.Raw(name, args...)))
 }
 
 // createInHIP returns what a call stores through its first parameter.

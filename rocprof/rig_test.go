@@ -11,8 +11,8 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/amd/amdtest"
-	"github.com/wavecount/wavecount/internal/amd/hip"
 	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/kernels/hipkernels"
 	"github.com/wavecount/wavecount/rocprof"
 )
 
@@ -79,7 +79,7 @@ func (r rig) start(names ...string) *counters.EventSet {
 // stream loads the kernels on a device, which launches a few. Call it before Start.
 func (r rig) stream(device int) kernels.Stream {
 	r.Helper()
-	kernels, err := hip.NewRuntime(device)
+	kernels, err := hipkernels.NewRuntime(device)
 	require.NoError(r, err)
 	s, err := kernels.NewStream()
 	require.NoError(r, err)

@@ -33,7 +33,7 @@ type conn struct {
 
 var (
 	// opening is a lock that can be waited for with a context. It covers the rest.
-	opening = make(chan struct{}, 1)
+	opening = worker.NewTurn()
 	opened  *conn
 	// hipCameFirst says that HIP was loaded before we registered.
 	hipCameFirst, registered bool
@@ -46,34 +46,24 @@ func (rocm) Open(ctx context.Context, cfg driver.Config) (driver.Conn, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	select {
-	case opening <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := opening.Take(ctx); err != nil {
+		return nil, err
 	}
-
-	// Starting HIP cannot be cancelled, and hangs on a wedged GPU.
+	// Starting HIP cannot be cancelled, and never returns if the GPU has hung. So it runs on a worker
+	// that Open can abandon.
 	var c *conn
-	done := make(chan error, 1)
-	go func() {
-		defer func() { <-opening }()
-		done <- worker.Guard("opening ROCm", func() (err error) {
-			c, err = open(cfg.Mode)
-			return err
-		})
-	}()
-	select {
-	case err := <-done:
-		if err != nil {
-			return nil, err
-		}
-		return c, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	err := worker.NewGroup(func(error) {}).Call(ctx, "opening ROCm", func() (err error) {
+		defer opening.Give()
+		c, err = openLocked(cfg.Mode)
+		return err
+	}, nil)
+	if err != nil {
+		return nil, err
 	}
+	return c, nil
 }
 
-func open(mode driver.Mode) (*conn, error) {
+func openLocked(mode driver.Mode) (*conn, error) {
 	if !registered && sdk.Hosted() == nil {
 		if err := checkMachine(); err != nil {
 			return nil, err

@@ -12,21 +12,23 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/kernels/cudakernels"
+	"github.com/wavecount/wavecount/internal/kernels/gpukernels"
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 	"github.com/wavecount/wavecount/internal/testenv"
 	"github.com/wavecount/wavecount/span"
 )
 
-func realCUDA(tb testing.TB) (*cuda.API, *cuda.Runtime) {
+func realCUDA(tb testing.TB) (*cuda.API, *gpukernels.Runtime) {
 	tb.Helper()
 	api, err := cuda.Init()
 	if err != nil {
 		testenv.NoHardware(tb, "cuda", err)
 	}
-	runtime, err := cuda.NewRuntime(0)
+	runtime, err := cudakernels.NewRuntime(0)
 	require.NoError(tb, err)
 	tb.Cleanup(func() { assert.NoError(tb, runtime.Close()) })
-	return api, runtime.(*cuda.Runtime)
+	return api, runtime.(*gpukernels.Runtime)
 }
 
 // Each span lies between two events of the test's own, and has two within it, so

@@ -14,8 +14,8 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/amd/amdtest"
-	"github.com/wavecount/wavecount/internal/amd/hip"
 	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/kernels/hipkernels"
 	"github.com/wavecount/wavecount/span"
 )
 
@@ -83,7 +83,7 @@ func standIn(t *testing.T) kernels.Runtime {
 	if !amdtest.Child(t, amdtest.Machine{GPUs: []string{"gfx90a", "gfx90a"}}) {
 		return nil
 	}
-	runtime, err := hip.NewRuntime(0)
+	runtime, err := hipkernels.NewRuntime(0)
 	require.NoError(t, err)
 	return runtime
 }

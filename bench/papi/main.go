@@ -15,7 +15,7 @@ import (
 	"path/filepath"
 
 	"github.com/wavecount/wavecount/internal/core/worker"
-	"github.com/wavecount/wavecount/internal/nvidia/cuda"
+	"github.com/wavecount/wavecount/internal/kernels/cudakernels"
 )
 
 //go:embed c
@@ -112,7 +112,7 @@ func (c comparison) compile(ctx context.Context, dir, papi string) error {
 		args = append(args, "-I"+root+"/include", "-L"+root+"/lib", "-Wl,--disable-new-dtags,-rpath,"+root+"/lib")
 	}
 	if c.gpu {
-		if err := os.WriteFile(filepath.Join(dir, "kernels.ptx"), []byte(cuda.KernelsPTX), 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(dir, "kernels.ptx"), []byte(cudakernels.PTX), 0o600); err != nil {
 			return err
 		}
 		if err := cc("-shared", "-fPIC", "-o", workLibrary, "c/work.c", "-l:libcuda.so.1"); err != nil {

@@ -94,9 +94,9 @@ type work struct {
 }
 
 func loadWork() *work {
-	symbols := must(must(dl.Open(dl.Local, workLibrary)).Bind("work_init", "work_kernel", "work_burst"))
-	w := work{kernelFunc: symbols["work_kernel"], burstFunc: symbols["work_burst"]}
-	w.context, _, _ = purego.SyscallN(symbols["work_init"])
+	lib := must(dl.Open(dl.Local, workLibrary))
+	w := work{kernelFunc: lib.Symbol("work_kernel"), burstFunc: lib.Symbol("work_burst")}
+	w.context, _, _ = purego.SyscallN(lib.Symbol("work_init"))
 	return &w
 }
 

@@ -27,10 +27,10 @@ const (
 	Fault
 )
 
-// String returns the kernel's name on the device.
-func (k Kernel) String() string {
-	return [...]string{"vecadd", "scale", "add_scale", "fault"}[k]
-}
+// Names holds each kernel's name in the code that runs on the device.
+var Names = [...]string{VecAdd: "vecadd", Scale: "scale", AddScale: "add_scale", Fault: "fault"}
+
+func (k Kernel) String() string { return Names[k] }
 
 // Runtime is the kernels and their vectors, loaded on one device. Making one
 // also runs each sound kernel once and clears c, d and the tally, so that the

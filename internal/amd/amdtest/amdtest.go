@@ -12,7 +12,7 @@
 //		if !amdtest.Child(t, amdtest.Machine{}) {
 //			return
 //		}
-//		// rocprof.New and hip.NewRuntime now find the stand-in.
+//		// rocprof.New and hipkernels.NewRuntime now find the stand-in.
 //	}
 //
 // A kernel of W waves counts SQ_WAVES = W, SQ_INSTS = 20 W, GRBM_GUI_ACTIVE =

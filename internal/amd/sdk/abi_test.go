@@ -26,6 +26,8 @@ import (
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
+const prefix = "rocprofiler_"
+
 // release is what a compiler said about one release's headers.
 type release struct {
 	Structs map[string]struct {
@@ -93,12 +95,12 @@ func TestGoStructsMatchTheHeaders(t *testing.T) {
 func TestGoConstantsMatchTheHeaders(t *testing.T) {
 	for name, r := range releases(t) {
 		constants := map[string]int{
-			"STATUS_ERROR":                          int(statusError),
-			"STATUS_ERROR_CONTEXT_NOT_FOUND":        int(statusContextNotFound),
-			"STATUS_ERROR_CONTEXT_CONFLICT":         int(statusContextConflict),
-			"STATUS_ERROR_CONFIGURATION_LOCKED":     int(statusConfigurationLocked),
-			"STATUS_ERROR_EXCEEDS_HW_LIMIT":         int(statusExceedsHWLimit),
-			"STATUS_ERROR_AGENT_ARCH_NOT_SUPPORTED": int(statusArchNotSupported),
+			"STATUS_ERROR":                          statusError,
+			"STATUS_ERROR_CONTEXT_NOT_FOUND":        statusContextNotFound,
+			"STATUS_ERROR_CONTEXT_CONFLICT":         statusContextConflict,
+			"STATUS_ERROR_CONFIGURATION_LOCKED":     statusConfigurationLocked,
+			"STATUS_ERROR_EXCEEDS_HW_LIMIT":         statusExceedsHWLimit,
+			"STATUS_ERROR_AGENT_ARCH_NOT_SUPPORTED": statusArchNotSupported,
 
 			"AGENT_TYPE_GPU": agentTypeGPU, "AGENT_INFO_VERSION_0": agentInfoVersion0,
 			"COUNTER_INFO_VERSION_0": counterInfoVersion0, "BUFFER_POLICY_LOSSLESS": bufferLossless,
@@ -124,7 +126,7 @@ func TestGoConstantsMatchTheHeaders(t *testing.T) {
 			"HIP_RUNTIME_API_ID_hipStreamEndCapture_spt":      hipStreamEndCaptureSpt,
 		}
 		if name >= "6.4" {
-			constants["STATUS_ERROR_PERMISSION_DENIED"] = int(statusPermissionDenied)
+			constants["STATUS_ERROR_PERMISSION_DENIED"] = statusPermissionDenied
 		}
 		for c, value := range constants {
 			assert.Equal(t, r.Constants["ROCPROFILER_"+c], value, "%s %s", name, c)
@@ -173,18 +175,21 @@ func TestCallsMatchTheHeaders(t *testing.T) {
 			if !ok {
 				continue
 			}
-			at := 0
+			// The function's name is the argument at this index. Get and GetLast add an argument.
+			at, added := 0, 0
 			if f, ok := call.Fun.(*ast.Ident); ok && f.Name == "list" {
 				at = 2
-			} else if f, ok := call.Fun.(*ast.SelectorExpr); !ok || f.Sel.Name != "call" && f.Sel.Name != "raw" {
+			} else if f, ok := call.Fun.(*ast.SelectorExpr); ok && (f.Sel.Name == "Get" || f.Sel.Name == "GetLast") {
+				added = 1
+			} else if !ok || f.Sel.Name != "Call" && f.Sel.Name != "Text" {
 				continue
 			}
 			if field, ok := call.Args[at].(*ast.SelectorExpr); ok {
 				renamed[field.Sel.Name] = len(call.Args) - at - 1
-			} else if literal, ok := call.Args[at].(*ast.BasicLit); ok {
+			} else if literal, ok := call.Args[at].(*ast.BasicLit); ok && strings.Contains(literal.Value, prefix) {
 				name, err := strconv.Unquote(literal.Value)
 				require.NoError(t, err)
-				count := len(call.Args) - at - 1
+				count := len(call.Args) - at - 1 + added
 				if before, seen := passed[name]; seen {
 					assert.Equal(t, before, count, name)
 				}
@@ -192,7 +197,7 @@ func TestCallsMatchTheHeaders(t *testing.T) {
 			}
 		}
 	}
-	bound := append([]string{"get_version", "get_status_name"}, functions...)
+	bound := append([]string{prefix + "get_version"}, functions...)
 	assert.Len(t, passed, len(bound), "a function is called that is not bound, or the other way round")
 	for name, r := range releases(t) {
 		config := "_counter_config"
@@ -203,9 +208,9 @@ func TestCallsMatchTheHeaders(t *testing.T) {
 			"createConfig": len(r.Functions["create"+config]), "destroyConfig": len(r.Functions["destroy"+config]),
 		}, renamed, name)
 		for _, function := range bound {
-			want := len(r.Functions[function])
+			want := len(r.Functions[strings.TrimPrefix(function, prefix)])
 			require.NotZero(t, want, "%s lacks %s", name, function)
-			if name == "6.3" && function == "sample_device_counting_service" {
+			if name == "6.3" && function == prefix+"sample_device_counting_service" {
 				want += 2 // null, in registers that 6.3 ignores
 			}
 			assert.Equal(t, want, passed[function], "%s %s", name, function)

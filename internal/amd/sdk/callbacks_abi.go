@@ -3,6 +3,7 @@
 package sdk
 
 import (
+	"os"
 	"sync"
 	"unsafe"
 
@@ -11,36 +12,27 @@ import (
 	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
-// callbackSet holds the C entry points. purego never frees one, so each is made
-// once and finds its state through current.
-type callbackSet struct {
-	configure, initialize, table, list, agents uintptr
-	dispatch, record, device, buffer           uintptr
-	trace6, trace7                             uintptr
+// callbacks holds the C function pointers that are passed to the SDK. purego never frees one, so
+// each is made once, and finds the Tool through the variable current.
+var callbacks struct {
+	configure, list, agents, dispatch, record, device, buffer uintptr
 }
 
-var (
-	callbacksOnce sync.Once
-	entryPoints   callbackSet
-)
-
-func callbacks() *callbackSet {
-	callbacksOnce.Do(func() {
-		entryPoints = callbackSet{
-			configure:  purego.NewCallback(onConfigure),
-			initialize: purego.NewCallback(onInitialize),
-			table:      purego.NewCallback(onTable),
-			list:       purego.NewCallback(onList),
-			agents:     purego.NewCallback(onAgents),
-			dispatch:   purego.NewCallback(onDispatch),
-			record:     purego.NewCallback(onRecord),
-			device:     purego.NewCallback(onDevice),
-			buffer:     purego.NewCallback(onBuffer),
-			trace6:     purego.NewCallback(onTrace6),
-			trace7:     purego.NewCallback(onTrace7),
-		}
-	})
-	return &entryPoints
+// makeCallbacks fills in the variables of this file. It runs once, when the Tool is made.
+func makeCallbacks(v version) {
+	callbacks.configure = purego.NewCallback(onConfigure)
+	callbacks.list = purego.NewCallback(onList)
+	callbacks.agents = purego.NewCallback(onAgents)
+	callbacks.dispatch = purego.NewCallback(onDispatch)
+	callbacks.record = purego.NewCallback(onRecord)
+	callbacks.device = purego.NewCallback(onDevice)
+	callbacks.buffer = purego.NewCallback(onBuffer)
+	result = configureResult{Size: unsafe.Sizeof(result), Initialize: purego.NewCallback(onInitialize)}
+	tableTaker.pid, tableTaker.target = uintptr(os.Getpid()), purego.NewCallback(onTable)
+	tracer.pid, tracer.target = uintptr(os.Getpid()), purego.NewCallback(onTrace7)
+	if v.major == 0 {
+		tracer.target = purego.NewCallback(onTrace6)
+	}
 }
 
 // tracer is the argument of forkGuard, which calls target in process pid only.
@@ -70,16 +62,12 @@ var tableGuardEntry uintptr
 
 // watchTables has the SDK tell when a runtime hands over its functions.
 func (t *Tool) watchTables() error {
-	return t.call("at_intercept_table_registration", tableGuardEntry, tableHSA|tableHIPRuntime, uintptr(unsafe.Pointer(&tableTaker)))
+	return t.Call("rocprofiler_at_intercept_table_registration", tableGuardEntry, tableHSA|tableHIPRuntime, uintptr(unsafe.Pointer(&tableTaker)))
 }
 
 // result is what every configure function returns. Its Finalize stays null, so
 // that no exit handler calls Go.
 var result configureResult
-
-func prepareResult() {
-	result = configureResult{Size: unsafe.Sizeof(result), Initialize: callbacks().initialize}
-}
 
 func resultAddress() uintptr { return uintptr(unsafe.Pointer(&result)) }
 
@@ -104,14 +92,14 @@ var listing struct {
 	err        error
 }
 
-func onList(_ uint64, items unsafe.Pointer, count, _ uintptr) (code status) {
+func onList(_ uint64, items unsafe.Pointer, count, _ uintptr) (code int32) {
 	code = statusError
 	defer worker.Recover("a list callback", func(err error) { listing.err = err })
 	listing.receive(items, count)
 	return statusSuccess
 }
 
-func onAgents(_ int32, items unsafe.Pointer, count, arg uintptr) status {
+func onAgents(_ int32, items unsafe.Pointer, count, arg uintptr) int32 {
 	return onList(0, items, count, arg)
 }
 
@@ -126,7 +114,7 @@ func list[T any](l *library, each func(T), name string, args ...uintptr) error {
 			each(item)
 		}
 	}
-	if err := l.call(name, args...); listing.err == nil {
+	if err := l.Call(name, args...); listing.err == nil {
 		return err
 	}
 	return listing.err
@@ -153,7 +141,7 @@ func onDevice(context uintptr, _ uint64, setConfig, gpu uintptr) {
 	defer worker.Recover("the device callback", t.fail)
 	s := t.GPUs[gpu].sampler
 	code, _, _ := purego.SyscallN(setConfig, context, uintptr(s.config))
-	s.configErr = t.check("configure_device_counting_service's setter", status(code))
+	s.configErr = t.Check("rocprofiler_configure_device_counting_service's setter", int32(code))
 }
 
 func onBuffer(_, _ uint64, headers **recordHeader, count, gpu uintptr, dropped uint64) {

@@ -29,13 +29,13 @@ func (t *Tool) setUpDispatch(tracing uintptr) (err error) {
 	if err := t.trace(tracing, tracingCodeObject, kernelSymbolRegister); err != nil {
 		return err
 	}
-	if t.counting, err = t.createContext(); err != nil {
+	if t.counting, err = t.Get("rocprofiler_create_context"); err != nil {
 		return err
 	}
 	if err := t.trace(t.counting, tracingKernelDispatch, kernelDispatchComplete); err != nil {
 		return err
 	}
-	return t.call("configure_callback_dispatch_counting_service", t.counting, callbacks().dispatch, 0, callbacks().record, 0)
+	return t.Call("rocprofiler_configure_callback_dispatch_counting_service", t.counting, callbacks.dispatch, 0, callbacks.record, 0)
 }
 
 var errTaken = &driver.Error{

@@ -56,7 +56,7 @@ func (t *Tool) listGPUs() error {
 				WaveSize: int(a.WaveFrontSize), tool: t, id: a.ID, info: *a,
 			})
 		}
-	}, "query_available_agents", agentInfoVersion0, callbacks().agents, agentInfoSize, 0)
+	}, "rocprofiler_query_available_agents", agentInfoVersion0, callbacks.agents, agentInfoSize, 0)
 	slices.SortFunc(t.GPUs, func(a, b *GPU) int { return cmp.Compare(a.info.LogicalNodeTypeID, b.info.LogicalNodeTypeID) })
 	return err
 }
@@ -80,14 +80,11 @@ func (g *GPU) Property(name string) (float64, bool) {
 func (g *GPU) CounterIDs() ([]uint64, error) {
 	var ids []uint64
 	err := list(g.tool.library, func(id uint64) { ids = append(ids, id) },
-		"iterate_agent_supported_counters", uintptr(g.id), callbacks().list, 0)
+		"rocprofiler_iterate_agent_supported_counters", uintptr(g.id), callbacks.list, 0)
 	return ids, err
 }
 
-// Counter describes one of CounterIDs.
-func (g *GPU) Counter(id uint64) (Counter, error) { return g.tool.counterInfo(id) }
-
 // DestroyConfig frees a config. The SDK aborts if a dispatch is given it later.
 func (g *GPU) DestroyConfig(config Config) error {
-	return g.tool.call(g.tool.destroyConfig, uintptr(config))
+	return g.tool.Call(g.tool.destroyConfig, uintptr(config))
 }

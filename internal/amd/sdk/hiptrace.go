@@ -79,7 +79,7 @@ const faultRemedy = "HIP does not recover from this, so mend the kernel and rest
 // during a capture, or of a nil HIP.
 func (t *Tool) LookForFault(h *hip.API) error {
 	if h != nil && t.Err() == nil && capture.Enter() {
-		err := h.Spoilt()
+		err := h.StickyError()
 		capture.Leave()
 		if fault, ok := errors.AsType[*driver.Error](err); ok {
 			fault.Kind, fault.Remedy = driver.ErrDeviceFault, faultRemedy

@@ -6,10 +6,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/ianlancetaylor/demangle"
-
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/dl"
+	"github.com/wavecount/wavecount/internal/text/demangle"
 )
 
 // kernelTable holds the loaded kernels. A program loads thousands that it never
@@ -50,7 +49,7 @@ func (t *Tool) Kernel(info *DispatchInfo) *driver.Kernel {
 		return nil
 	}
 	if !entry.demangled {
-		entry.kernel.Name = demangle.Filter(strings.TrimSuffix(entry.kernel.Name, ".kd"))
+		entry.kernel.Name = demangle.Name(strings.TrimSuffix(entry.kernel.Name, ".kd"))
 		entry.demangled = true
 	}
 	// A launch may ask for more memory than the kernel declares.

@@ -12,21 +12,19 @@ import (
 	"github.com/wavecount/wavecount/internal/dl"
 )
 
-const (
-	prefix        = "rocprofiler_"
-	installRemedy = "install the rocprofiler-sdk package of ROCm 6.4 or 7"
-)
+const installRemedy = "install the rocprofiler-sdk package of ROCm 6.4 or 7"
 
 var sonames = []string{"librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0", "librocprofiler-sdk.so"}
 
 // functions are those that every supported release has under one name.
 var functions = []string{
-	"at_intercept_table_registration", "configure_callback_dispatch_counting_service",
-	"configure_callback_tracing_service", "configure_device_counting_service", "create_buffer",
-	"create_context", "flush_buffer", "force_configure", "get_timestamp",
-	"iterate_agent_supported_counters", "iterate_counter_dimensions", "query_available_agents",
-	"query_counter_info", "query_record_counter_id",
-	"sample_device_counting_service", "start_context", "stop_context",
+	"rocprofiler_at_intercept_table_registration", "rocprofiler_configure_callback_dispatch_counting_service",
+	"rocprofiler_configure_callback_tracing_service", "rocprofiler_configure_device_counting_service",
+	"rocprofiler_create_buffer", "rocprofiler_create_context", "rocprofiler_flush_buffer", "rocprofiler_force_configure",
+	"rocprofiler_get_status_name", "rocprofiler_get_timestamp", "rocprofiler_iterate_agent_supported_counters",
+	"rocprofiler_iterate_counter_dimensions", "rocprofiler_query_available_agents", "rocprofiler_query_counter_info",
+	"rocprofiler_query_record_counter_id", "rocprofiler_sample_device_counting_service",
+	"rocprofiler_start_context", "rocprofiler_stop_context",
 }
 
 type version struct{ major, minor, patch uint32 }
@@ -47,15 +45,11 @@ func (v version) release() string {
 
 // library is the loaded SDK.
 type library struct {
-	path    string
+	*dl.Table
 	version version
-	fn      map[string]uintptr
 	// The two functions that 7.0 renamed.
 	createConfig, destroyConfig string
 }
-
-// Path returns the path or soname by which the SDK was loaded.
-func (l *library) Path() string { return l.path }
 
 // Version returns the SDK's version and the release of ROCm that it belongs to.
 func (l *library) Version() string { return l.version.String() + " (" + l.version.release() + ")" }
@@ -66,7 +60,7 @@ func (l *library) BestEffort() bool { return l.version.major == 0 && l.version.m
 // find loads the SDK. It must be global, or else rocprofiler-register loads a
 // copy of its own choosing, and aborts if there is none.
 func find() (*dl.Library, error) {
-	candidates := rocpath.Libraries(sonames...)
+	candidates := rocpath.Libraries("", sonames...)
 	named := os.Getenv("PAPI_ROCP_SDK_LIB")
 	if lib, ok := dl.Loaded(sonames...); ok {
 		candidates = []string{lib.Path}
@@ -85,7 +79,7 @@ func find() (*dl.Library, error) {
 		missing.Remedy = "correct or unset PAPI_ROCP_SDK_LIB"
 		return nil, missing
 	}
-	for _, path := range rocpath.Libraries("librocprofiler64.so.2", "librocprofiler64.so.1", "librocprofiler64.so") {
+	for _, path := range rocpath.Libraries("", "librocprofiler64.so.2", "librocprofiler64.so.1", "librocprofiler64.so") {
 		if _, err := os.Stat(path); err == nil && filepath.Base(path) != path {
 			missing.Detail = "this ROCm has only the legacy profiler, " + path + ", which is not supported"
 			break
@@ -96,12 +90,9 @@ func find() (*dl.Library, error) {
 
 // bind checks the SDK's version and finds its functions.
 func bind(lib *dl.Library) (*library, error) {
-	l := &library{path: lib.Path, fn: map[string]uintptr{}}
-	if err := l.need(lib, "get_version", "get_status_name"); err != nil {
-		return nil, err
-	}
-	var err error
-	if l.version, err = l.readVersion(); err != nil {
+	l := new(library)
+	l.Table = dl.NewTable(lib, installRemedy, l.explain)
+	if err := l.readVersion(); err != nil {
 		return nil, err
 	}
 	if v := l.version; v.major != 1 && (v.major != 0 || v.minor < 5 || v.minor > 6) {
@@ -110,34 +101,17 @@ func bind(lib *dl.Library) (*library, error) {
 			Remedy: installRemedy + ", and set ROCM_PATH to its folder",
 		}
 	}
-	l.createConfig, l.destroyConfig = "create_counter_config", "destroy_counter_config"
-	if lib.Symbol(prefix+l.createConfig) == 0 {
-		l.createConfig, l.destroyConfig = "create_profile_config", "destroy_profile_config"
+	l.createConfig, l.destroyConfig = "rocprofiler_create_counter_config", "rocprofiler_destroy_counter_config"
+	if lib.Symbol(l.createConfig) == 0 {
+		l.createConfig, l.destroyConfig = "rocprofiler_create_profile_config", "rocprofiler_destroy_profile_config"
 	}
-	return l, l.need(lib, append([]string{l.createConfig, l.destroyConfig}, functions...)...)
+	return l, l.Require(append([]string{l.createConfig, l.destroyConfig}, functions...)...)
 }
 
-func (l *library) need(lib *dl.Library, names ...string) error {
-	full := make([]string, len(names))
-	for i, name := range names {
-		full[i] = prefix + name
-	}
-	symbols, err := lib.Bind(full...)
-	if err != nil {
-		return &driver.Error{Kind: driver.ErrUnsupported, Cause: err, Remedy: installRemedy}
-	}
-	for _, name := range names {
-		l.fn[name] = symbols[prefix+name]
-	}
-	return nil
-}
-
-func (l *library) check(name string, code status) error {
-	if code == statusSuccess {
-		return nil
-	}
-	err := &driver.Error{Call: prefix + name, Code: int(code), Status: l.statusName(code)}
-	switch code {
+// explain gives a failed call's status its name, its kind and its remedy.
+func (l *library) explain(err *driver.Error) {
+	err.Status = l.Text("rocprofiler_get_status_name", err.Code)
+	switch err.Code {
 	case statusContextConflict, statusConfigurationLocked:
 		err.Kind, err.Detail = driver.ErrBusy, "another tool is using rocprofiler-sdk in this process"
 		err.Remedy = "run without rocprofv3 and PAPI, and unset ROCP_TOOL_LIBRARIES"
@@ -149,7 +123,6 @@ func (l *library) check(name string, code status) error {
 	case statusPermissionDenied:
 		err.Kind, err.Remedy = driver.ErrPermission, PerfmonRemedy
 	}
-	return err
 }
 
 // PerfmonRemedy says how a process gets the permission to profile.

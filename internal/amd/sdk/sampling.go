@@ -47,13 +47,14 @@ func (g *GPU) setUpSampling(index uintptr) (err error) {
 			Remedy: "choose devices with ROCR_VISIBLE_DEVICES alone",
 		}
 	}
-	if s.context, err = t.createContext(); err != nil {
+	if s.context, err = t.Get("rocprofiler_create_context"); err != nil {
 		return err
 	}
-	if s.buffer, err = t.createBuffer(s.context, bufferBytes, index); err != nil {
+	s.buffer, err = t.GetLast("rocprofiler_create_buffer", s.context, bufferBytes, bufferBytes, bufferLossless, callbacks.buffer, index)
+	if err != nil {
 		return err
 	}
-	return t.call("configure_device_counting_service", s.context, s.buffer, uintptr(g.id), callbacks().device, index)
+	return t.Call("rocprofiler_configure_device_counting_service", s.context, s.buffer, uintptr(g.id), callbacks.device, index)
 }
 
 // Err says why the GPU could not be prepared for the Tool's mode.
@@ -103,9 +104,9 @@ func (g *GPU) Sample(dst []Record) ([]Record, error) {
 	s.mu.Unlock()
 
 	// Releases take three arguments or five. All can write to a buffer.
-	err := t.call("sample_device_counting_service", s.context, uintptr(serial), 0, 0, 0)
+	err := t.Call("rocprofiler_sample_device_counting_service", s.context, uintptr(serial), 0, 0, 0)
 	if err == nil {
-		err = t.call("flush_buffer", s.buffer)
+		err = t.Call("rocprofiler_flush_buffer", s.buffer)
 	}
 
 	s.mu.Lock()

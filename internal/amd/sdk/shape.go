@@ -38,7 +38,7 @@ func (g *GPU) Dimensions(c Counter) ([]Dimension, error) {
 	var dimensions []Dimension
 	err := list(g.tool.library, func(d dimensionInfo) {
 		dimensions = append(dimensions, Dimension{Name: dl.GoString(d.Name), Size: int(d.Size)})
-	}, "iterate_counter_dimensions", uintptr(c.ID), callbacks().list, 0)
+	}, "rocprofiler_iterate_counter_dimensions", uintptr(c.ID), callbacks.list, 0)
 	if err != nil {
 		return nil, err
 	}

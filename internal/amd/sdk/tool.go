@@ -4,7 +4,6 @@ package sdk
 
 import (
 	"errors"
-	"os"
 	"sync"
 	"sync/atomic"
 
@@ -71,7 +70,7 @@ func Register(mode driver.Mode) (*Tool, error) {
 			return nil, err
 		}
 		t.forcing.Store(true)
-		if err := t.call("force_configure", callbacks().configure); err != nil {
+		if err := t.Call("rocprofiler_force_configure", callbacks.configure); err != nil {
 			t.setUpErr = err
 		}
 		t.forcing.Store(false)
@@ -122,12 +121,7 @@ func newTool(lib *dl.Library, mode driver.Mode, ready func()) (*Tool, error) {
 	}
 	t := &Tool{library: l, Mode: mode, Hosted: ready != nil, ready: ready}
 	t.setUpErr = errors.New("rocprofiler-sdk has not initialized its tools")
-	prepareResult()
-	tracer.pid, tracer.target = uintptr(os.Getpid()), callbacks().trace7
-	tableTaker.pid, tableTaker.target = tracer.pid, callbacks().table
-	if l.version.major == 0 {
-		tracer.target = callbacks().trace6
-	}
+	makeCallbacks(l.version)
 	current.Store(t)
 	return t, nil
 }
@@ -141,7 +135,7 @@ func (t *Tool) setUp() error {
 	if err := t.listGPUs(); err != nil {
 		return err
 	}
-	tracing, err := t.createContext()
+	tracing, err := t.Get("rocprofiler_create_context")
 	if err != nil {
 		return err
 	}
@@ -162,15 +156,15 @@ func (t *Tool) setUp() error {
 func (t *Tool) start(context uintptr) error {
 	t.switching.Lock()
 	defer t.switching.Unlock()
-	return t.call("start_context", context)
+	return t.Call("rocprofiler_start_context", context)
 }
 
 // stop stops a context, which the SDK may have done already on its way out.
 func (t *Tool) stop(context uintptr) error {
 	t.switching.Lock()
 	defer t.switching.Unlock()
-	if code := status(t.raw("stop_context", context)); code != statusContextNotFound {
-		return t.check("stop_context", code)
+	if err := t.Call("rocprofiler_stop_context", context); dl.CodeOf(err) != statusContextNotFound {
+		return err
 	}
 	return nil
 }

@@ -11,17 +11,16 @@ import (
 // test checks its offset and size in every supported release. A struct that is
 // only read through a pointer may stop short of the C struct's end.
 
-type status int32
-
+// The values of rocprofiler_status_t that are acted on.
 const (
-	statusSuccess             status = 0
-	statusError               status = 1
-	statusContextNotFound     status = 2
-	statusContextConflict     status = 12
-	statusConfigurationLocked status = 16
-	statusExceedsHWLimit      status = 38
-	statusArchNotSupported    status = 39
-	statusPermissionDenied    status = 40
+	statusSuccess             = 0
+	statusError               = 1
+	statusContextNotFound     = 2
+	statusContextConflict     = 12
+	statusConfigurationLocked = 16
+	statusExceedsHWLimit      = 38
+	statusArchNotSupported    = 39
+	statusPermissionDenied    = 40
 )
 
 const (

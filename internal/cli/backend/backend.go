@@ -11,11 +11,11 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/emu"
-	"github.com/wavecount/wavecount/internal/amd/hip"
 	"github.com/wavecount/wavecount/internal/kernels"
+	"github.com/wavecount/wavecount/internal/kernels/cudakernels"
 	"github.com/wavecount/wavecount/internal/kernels/emukernels"
+	"github.com/wavecount/wavecount/internal/kernels/hipkernels"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
 // The values of --backend.
@@ -88,9 +88,9 @@ func (s *Session) Device(ctx context.Context, index int) (counters.Device, error
 func (s *Session) NewRuntime(device int) (kernels.Runtime, error) {
 	switch s.Name {
 	case ROCm:
-		return hip.NewRuntime(device)
+		return hipkernels.NewRuntime(device)
 	case CUDA:
-		return cuda.NewRuntime(device)
+		return cudakernels.NewRuntime(device)
 	case Emu:
 		if devices := s.Emu.Devices(); 0 <= device && device < len(devices) {
 			return emukernels.New(devices[device]), nil

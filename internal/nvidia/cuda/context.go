@@ -1,39 +1,22 @@
-//go:build linux && amd64
-
 package cuda
 
 import (
 	"cmp"
 	"errors"
-	"runtime"
+	"fmt"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/dl/gpuapi"
 )
 
-// firstOf returns the first failure of steps that have all run. A later one,
-// from cleaning up, most often only repeats it.
-func firstOf(errs ...error) error { return cmp.Or(errs...) }
-
-// Version returns the newest CUDA that the driver supports, as in 13000.
-func (a *API) Version() (int, error) {
-	version, err := a.Get("cuDriverGetVersion")
-	return int(version), err
-}
-
-// DeviceCount returns the number of devices that the process can see.
-func (a *API) DeviceCount() (int, error) {
-	count, err := a.Get("cuDeviceGetCount")
-	return int(count), err
-}
-
-// CurrentDevice returns the ordinal of the calling thread's context.
+// CurrentDevice returns the index of the device that the calling thread's context is on.
 func (a *API) CurrentDevice() (int, error) {
 	device, err := a.Get("cuCtxGetDevice")
 	return int(device), err
 }
 
-// DeviceOf returns the ordinal of a context's device.
-func (a *API) DeviceOf(ctx Context) (device int, err error) {
+// DeviceOf returns the index of the device that a context is on.
+func (a *API) DeviceOf(ctx uintptr) (device int, err error) {
 	err = a.In(ctx, func() (err error) {
 		device, err = a.CurrentDevice()
 		return err
@@ -41,46 +24,57 @@ func (a *API) DeviceOf(ctx Context) (device int, err error) {
 	return device, err
 }
 
-// In runs f on one thread with ctx current, and leaves the thread's own
-// context as it was.
-func (a *API) In(ctx Context, f func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	if current, err := a.Get("cuCtxGetCurrent"); err == nil && current == ctx {
-		return f()
-	}
-	if err := a.Call("cuCtxPushCurrent_v2", ctx); err != nil {
-		return err
-	}
-	failure := f()
-	_, err := a.Get("cuCtxPopCurrent_v2")
-	return firstOf(failure, err)
+// retainPrimary returns a device's primary context, which is the one that most programs use, and
+// keeps it alive until release is called. It creates the context if it does not exist.
+func (a *API) retainPrimary(device int) (ctx uintptr, release func() error, err error) {
+	ctx, err = a.Get("cuDevicePrimaryCtxRetain", uintptr(device))
+	return ctx, func() error { return a.Call("cuDevicePrimaryCtxRelease_v2", uintptr(device)) }, err
 }
 
-// WithPrimary runs f with the device's primary context kept alive. It does
-// nothing if the program has not made that context, since making one takes
-// hundreds of megabytes of the device's memory.
-func (a *API) WithPrimary(device int, f func(Context) error) error {
+// WithPrimary calls f with a device's primary context, which is the one that most programs use. It
+// does nothing if the program has not created that context, because creating one takes hundreds of
+// megabytes of the device's memory.
+func (a *API) WithPrimary(device int, f func(ctx uintptr) error) error {
 	if active, err := a.primaryActive(device); err != nil || !active {
 		return err
 	}
-	ctx, err := a.Get("cuDevicePrimaryCtxRetain", uintptr(device))
+	ctx, release, err := a.retainPrimary(device)
 	if err != nil {
 		return err
 	}
-	return firstOf(f(ctx), a.Call("cuDevicePrimaryCtxRelease_v2", uintptr(device)))
+	return cmp.Or(f(ctx), release())
 }
 
-// CurrentFault returns the fault that the driver has on record for the calling
-// thread's context, if any. It does not wait, and no capture notices it.
+// StreamContext returns the context of a stream, and checks that it is on the device. For a default
+// stream it returns the primary context, and keeps that alive until release is called.
+func (a *API) StreamContext(device int, stream uintptr) (ctx uintptr, release func() error, err error) {
+	if stream <= gpuapi.PerThreadStream {
+		if err := a.CheckDevice(device); err != nil {
+			return 0, nil, err
+		}
+		return a.retainPrimary(device)
+	}
+	if ctx, err = a.GetLast("cuStreamGetCtx", stream); err != nil {
+		return 0, nil, err
+	}
+	actual, err := a.DeviceOf(ctx)
+	if err == nil && actual != device {
+		err = fmt.Errorf("cuda stream %#x is on device %d, not %d", stream, actual, device)
+	}
+	return ctx, nil, err
+}
+
+// CurrentFault returns the device fault that the calling thread's context has had, if any. After a
+// fault every call on the context fails, so it asks with one that neither waits for the GPU nor
+// invalidates a capture.
 func (a *API) CurrentFault() error {
 	_, err := a.Get("cuCtxGetLimit", 0)
 	return faultOnly(err)
 }
 
-// Fault is CurrentFault for a device's primary context.
+// Fault is like [API.CurrentFault] for a device's primary context.
 func (a *API) Fault(device int) error {
-	return faultOnly(a.WithPrimary(device, func(ctx Context) error { return a.In(ctx, a.CurrentFault) }))
+	return faultOnly(a.WithPrimary(device, func(ctx uintptr) error { return a.In(ctx, a.CurrentFault) }))
 }
 
 func faultOnly(err error) error {
@@ -89,3 +83,9 @@ func faultOnly(err error) error {
 	}
 	return nil
 }
+
+// QueryEvent fails with [gpuapi.NotReady] if the GPU has not yet reached a CUevent.
+func (a *API) QueryEvent(event uintptr) error { return a.Call("cuEventQuery", event) }
+
+// TimerTick returns the nanoseconds in one step of the timer that kernels read.
+func (*API) TimerTick() (float64, error) { return 1, nil }

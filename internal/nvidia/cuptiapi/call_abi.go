@@ -11,10 +11,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 
-	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/dl"
 )
 
@@ -27,19 +25,36 @@ type header struct {
 
 func (h *header) head() *header { return h }
 
+// objectParams is for the functions that take only the handle of a host, profiler or sampler.
+type objectParams struct {
+	_ structs.HostLayout
+	header
+	object uintptr
+}
+
+// imageParams is for the functions that empty the counter data image of a profiler or sampler.
+type imageParams struct {
+	_ structs.HostLayout
+	header
+	object          uintptr
+	counterDataSize int
+	pCounterData    *byte
+}
+
+// call is [dl.Table.Call], with the timing that [Observe] asks for.
+//
 //go:uintptrescapes
 func (l *Library) call(name string, args ...uintptr) error {
 	if j := observed.Load(); j != nil {
 		defer j.add(name, time.Now())
 	}
-	result, _, _ := purego.SyscallN(l.symbols[name], args...)
-	code := int(int32(result))
-	if code == 0 {
-		return nil
-	}
-	var status *byte
-	purego.SyscallN(l.symbols["cuptiGetResultString"], uintptr(code), uintptr(unsafe.Pointer(&status)))
-	return explain(&driver.Error{Call: name, Code: code, Status: dl.GoString(status)})
+	return l.table.Call(name, args...)
+}
+
+func (l *Library) statusName(code int) string {
+	var name *byte
+	l.table.Raw("cuptiGetResultString", uintptr(code), uintptr(unsafe.Pointer(&name)))
+	return dl.GoString(name)
 }
 
 // structSize is where a struct's last field ends. CUPTI refuses the padded size.
@@ -109,11 +124,6 @@ func (l *Library) Version() (int, error) {
 	return int(version), err
 }
 
-type initializeParams struct {
-	_ structs.HostLayout
-	header
-}
-
 // Initialize readies the profiler, once. It needs cuInit but no context.
 // Nothing undoes it: after cuptiFinalize the profiler cannot start again.
 func (l *Library) Initialize() error {
@@ -122,7 +132,7 @@ func (l *Library) Initialize() error {
 	if l.initialized {
 		return nil
 	}
-	err := invoke(l, "cuptiProfilerInitialize", &initializeParams{})
+	err := invoke(l, "cuptiProfilerInitialize", &header{})
 	l.initialized = err == nil
 	return err
 }

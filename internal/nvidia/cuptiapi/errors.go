@@ -2,23 +2,11 @@
 
 package cuptiapi
 
-import (
-	"errors"
+import "github.com/wavecount/wavecount/counters/driver"
 
-	"github.com/wavecount/wavecount/counters/driver"
-)
-
-// codeOf returns the vendor's code inside err, or 0.
-func codeOf(err error) int {
-	var failure *driver.Error
-	if errors.As(err, &failure) {
-		return failure.Code
-	}
-	return 0
-}
-
-// explain adds the kind, the cause and the remedy that go with a CUptiResult.
-func explain(err *driver.Error) *driver.Error {
+// explain gives a failed call's status, a CUptiResult, its name, its kind and its remedy.
+func (l *Library) explain(err *driver.Error) {
+	err.Status = l.statusName(err.Code)
 	switch err.Code {
 	case 14:
 		err.Kind, err.Detail = driver.ErrUnsupported, "this CUPTI does not suit the driver or the GPU"
@@ -43,5 +31,4 @@ func explain(err *driver.Error) *driver.Error {
 		err.Kind, err.Detail = driver.ErrUnsupported, "this CUPTI does not know the GPU"
 		err.Remedy = "use the CUPTI of a CUDA release that supports it"
 	}
-	return err
 }

@@ -25,8 +25,7 @@ const installRemedy = "install CUPTI from CUDA 12.6 or later and set CUDA_HOME, 
 
 // Library is a loaded CUPTI.
 type Library struct {
-	lib     *dl.Library
-	symbols map[string]uintptr // never changes
+	table *dl.Table
 
 	mu          sync.Mutex // covers initialized
 	initialized bool
@@ -97,17 +96,16 @@ func Open(candidates ...string) (*Library, error) {
 }
 
 func bind(lib *dl.Library) (*Library, error) {
-	l := &Library{lib: lib, symbols: make(map[string]uintptr, len(functions))}
-	for _, name := range functions {
-		if l.symbols[name] = lib.Symbol(name); l.symbols[name] == 0 {
-			return nil, &driver.Error{Kind: driver.ErrUnsupported, Detail: lib.Path + " is too old: it lacks " + name, Remedy: installRemedy}
-		}
+	l := new(Library)
+	l.table = dl.NewTable(lib, installRemedy, l.explain)
+	if err := l.table.Require(functions...); err != nil {
+		return nil, err
 	}
 	return l, nil
 }
 
 // Path is the name by which CUPTI was loaded.
-func (l *Library) Path() string { return l.lib.Path }
+func (l *Library) Path() string { return l.table.Path() }
 
 // functions is everything that this package calls.
 var functions = []string{

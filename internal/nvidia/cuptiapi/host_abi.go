@@ -37,12 +37,6 @@ type hostInitializeParams struct {
 	pHostObject               uintptr
 }
 
-type hostDeinitializeParams struct {
-	_ structs.HostLayout
-	header
-	pHostObject uintptr
-}
-
 type baseMetricsParams struct {
 	_ structs.HostLayout
 	header
@@ -143,7 +137,7 @@ func (l *Library) NewHost(profiler Profiler, chip string) (*Host, error) {
 func (h *Host) Close() error {
 	hostMu.Lock()
 	defer hostMu.Unlock()
-	return invoke(h.lib, "cuptiProfilerHostDeinitialize", &hostDeinitializeParams{pHostObject: h.handle})
+	return invoke(h.lib, "cuptiProfilerHostDeinitialize", &objectParams{object: h.handle})
 }
 
 // BaseMetrics lists the metrics of one type, without their suffixes.

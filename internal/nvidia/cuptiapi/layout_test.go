@@ -5,6 +5,7 @@ package cuptiapi
 import (
 	"fmt"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/wavecount/wavecount/internal/nvidia/nvidiatest"
@@ -13,10 +14,10 @@ import (
 func TestLayoutsMatchTheHeaders(t *testing.T) {
 	var probe nvidiatest.Probe
 	for name, params := range map[string]reflect.Type{
-		"Profiler_Initialize":                       reflect.TypeFor[initializeParams](),
+		"Profiler_Initialize":                       reflect.TypeFor[header](),
 		"Device_GetChipName":                        reflect.TypeFor[chipNameParams](),
 		"Profiler_Host_Initialize":                  reflect.TypeFor[hostInitializeParams](),
-		"Profiler_Host_Deinitialize":                reflect.TypeFor[hostDeinitializeParams](),
+		"Profiler_Host_Deinitialize":                reflect.TypeFor[objectParams](),
 		"Profiler_Host_GetBaseMetrics":              reflect.TypeFor[baseMetricsParams](),
 		"Profiler_Host_GetSubMetrics":               reflect.TypeFor[subMetricsParams](),
 		"Profiler_Host_GetMetricProperties":         reflect.TypeFor[propertiesParams](),
@@ -26,29 +27,35 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 		"Profiler_Host_GetNumOfPasses":              reflect.TypeFor[passesParams](),
 		"Profiler_Host_EvaluateToGpuValues":         reflect.TypeFor[evaluateParams](),
 		"RangeProfiler_Enable":                      reflect.TypeFor[rangeEnableParams](),
-		"RangeProfiler_Disable":                     reflect.TypeFor[rangeParams](),
-		"RangeProfiler_Start":                       reflect.TypeFor[rangeParams](),
-		"RangeProfiler_PopRange":                    reflect.TypeFor[rangeParams](),
+		"RangeProfiler_Disable":                     reflect.TypeFor[objectParams](),
+		"RangeProfiler_Start":                       reflect.TypeFor[objectParams](),
+		"RangeProfiler_PopRange":                    reflect.TypeFor[objectParams](),
 		"RangeProfiler_GetCounterDataSize":          reflect.TypeFor[rangeDataSizeParams](),
-		"RangeProfiler_CounterDataImage_Initialize": reflect.TypeFor[rangeImageParams](),
+		"RangeProfiler_CounterDataImage_Initialize": reflect.TypeFor[imageParams](),
 		"RangeProfiler_SetConfig":                   reflect.TypeFor[rangeConfigParams](),
 		"RangeProfiler_PushRange":                   reflect.TypeFor[rangePushParams](),
 		"RangeProfiler_Stop":                        reflect.TypeFor[rangeStopParams](),
 		"RangeProfiler_DecodeData":                  reflect.TypeFor[rangeDecodeParams](),
 		"RangeProfiler_GetCounterDataInfo":          reflect.TypeFor[rangeInfoParams](),
 		"PmSampling_Enable":                         reflect.TypeFor[samplerEnableParams](),
-		"PmSampling_Disable":                        reflect.TypeFor[samplerParams](),
-		"PmSampling_Start":                          reflect.TypeFor[samplerParams](),
-		"PmSampling_Stop":                           reflect.TypeFor[samplerParams](),
+		"PmSampling_Disable":                        reflect.TypeFor[objectParams](),
+		"PmSampling_Start":                          reflect.TypeFor[objectParams](),
+		"PmSampling_Stop":                           reflect.TypeFor[objectParams](),
 		"PmSampling_SetConfig":                      reflect.TypeFor[samplerConfigParams](),
 		"PmSampling_GetCounterDataSize":             reflect.TypeFor[samplerDataSizeParams](),
-		"PmSampling_CounterDataImage_Initialize":    reflect.TypeFor[samplerImageParams](),
+		"PmSampling_CounterDataImage_Initialize":    reflect.TypeFor[imageParams](),
 		"PmSampling_DecodeData":                     reflect.TypeFor[samplerDecodeParams](),
 		"PmSampling_GetCounterDataInfo":             reflect.TypeFor[samplerInfoParams](),
 		"PmSampling_CounterData_GetSampleInfo":      reflect.TypeFor[sampleInfoParams](),
 	} {
 		cType := "CUpti_" + name + "_Params"
+		// Several C structs share one Go struct, and each has its own name for the field "object".
+		family, _, _ := strings.Cut(name, "_")
+		probe.Line("#define object " + map[string]string{
+			"Profiler": "pHostObject", "RangeProfiler": "pRangeProfilerObject", "PmSampling": "pPmSamplingObject",
+		}[family])
 		probe.Struct(cType, params)
+		probe.Line("#undef object")
 		// Later releases lengthen these, and tell by the size which fields are there.
 		until := map[string]int{"Profiler_Host_GetMetricProperties": 13010, "Profiler_Host_Initialize": 13020}[name]
 		probe.Line(fmt.Sprintf("#if !%d || CUDA_VERSION < %[1]d", until))

@@ -26,13 +26,6 @@ type rangeEnableParams struct {
 	pRangeProfilerObject uintptr
 }
 
-// rangeParams serves Start, PopRange and Disable.
-type rangeParams struct {
-	_ structs.HostLayout
-	header
-	pRangeProfilerObject uintptr
-}
-
 type rangeDataSizeParams struct {
 	_ structs.HostLayout
 	header
@@ -42,14 +35,6 @@ type rangeDataSizeParams struct {
 	maxNumOfRanges       int
 	maxNumRangeTreeNodes uint32
 	counterDataSize      int
-}
-
-type rangeImageParams struct {
-	_ structs.HostLayout
-	header
-	pRangeProfilerObject uintptr
-	counterDataSize      int
-	pCounterData         *byte
 }
 
 type rangeConfigParams struct {
@@ -162,11 +147,11 @@ func (r *Ranges) setUp() (err error) {
 
 func (r *Ranges) clear() error {
 	return invoke(r.lib, "cuptiRangeProfilerCounterDataImageInitialize",
-		&rangeImageParams{pRangeProfilerObject: r.handle, counterDataSize: len(r.image), pCounterData: &r.image[0]})
+		&imageParams{object: r.handle, counterDataSize: len(r.image), pCounterData: &r.image[0]})
 }
 
 func (r *Ranges) start() error {
-	err := invoke(r.lib, "cuptiRangeProfilerStart", &rangeParams{pRangeProfilerObject: r.handle})
+	err := invoke(r.lib, "cuptiRangeProfilerStart", &objectParams{object: r.handle})
 	r.started, r.pushed = err == nil, 0
 	return err
 }
@@ -188,7 +173,7 @@ func (r *Ranges) Push() error {
 
 // Pop waits for the context's work in flight, and closes the range.
 func (r *Ranges) Pop() error {
-	return invoke(r.lib, "cuptiRangeProfilerPopRange", &rangeParams{pRangeProfilerObject: r.handle})
+	return invoke(r.lib, "cuptiRangeProfilerPopRange", &objectParams{object: r.handle})
 }
 
 // Collect stops the profiler and passes on the metrics of each range since it
@@ -237,7 +222,7 @@ func (r *Ranges) Close() error {
 	if r.started {
 		_ = r.stop() // fails after a fault, when Disable still works
 	}
-	err := invoke(r.lib, "cuptiRangeProfilerDisable", &rangeParams{pRangeProfilerObject: r.handle})
+	err := invoke(r.lib, "cuptiRangeProfilerDisable", &objectParams{object: r.handle})
 	r.Abandon()
 	if err == nil {
 		unmapImage(r.image)

@@ -7,6 +7,7 @@ import (
 	"structs"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/dl"
 )
 
 // Trigger is a CUpti_PmSampling_TriggerMode: the unit of a sampling interval.
@@ -31,13 +32,6 @@ type samplerEnableParams struct {
 	pPmSamplingObject uintptr
 }
 
-// samplerParams serves Start, Stop and Disable.
-type samplerParams struct {
-	_ structs.HostLayout
-	header
-	pPmSamplingObject uintptr
-}
-
 type samplerConfigParams struct {
 	_ structs.HostLayout
 	header
@@ -58,14 +52,6 @@ type samplerDataSizeParams struct {
 	numMetrics        int
 	maxSamples        uint32
 	counterDataSize   int
-}
-
-type samplerImageParams struct {
-	_ structs.HostLayout
-	header
-	pPmSamplingObject uintptr
-	counterDataSize   int
-	pCounterData      *byte
 }
 
 type samplerDecodeParams struct {
@@ -137,7 +123,7 @@ func (c *Config) EnableSampler(device int, trigger Trigger, interval uint64, cap
 		err = s.Clear(capacity)
 	}
 	if err == nil {
-		err = invoke(l, "cuptiPmSamplingStart", &samplerParams{pPmSamplingObject: s.handle})
+		err = invoke(l, "cuptiPmSamplingStart", &objectParams{object: s.handle})
 	}
 	if err != nil {
 		return nil, cmp.Or(err, s.Close())
@@ -168,7 +154,7 @@ func (s *Sampler) Clear(capacity int) error {
 	}
 	s.used = 0
 	return invoke(s.lib, "cuptiPmSamplingCounterDataImageInitialize",
-		&samplerImageParams{pPmSamplingObject: s.handle, counterDataSize: len(s.image), pCounterData: &s.image[0]})
+		&imageParams{object: s.handle, counterDataSize: len(s.image), pCounterData: &s.image[0]})
 }
 
 // Decode passes on the samples that have ended since the last call, in order.
@@ -176,7 +162,7 @@ func (s *Sampler) Clear(capacity int) error {
 func (s *Sampler) Decode(each func(Sample) error) error {
 	decode := &samplerDecodeParams{pPmSamplingObject: s.handle, pCounterDataImage: &s.image[0], counterDataImageSize: len(s.image)}
 	err := invoke(s.lib, "cuptiPmSamplingDecodeData", decode)
-	if codeOf(err) == codeOutOfMemory || decode.overflow != 0 || decode.decodeStopReason == stopImageFull {
+	if dl.CodeOf(err) == codeOutOfMemory || decode.overflow != 0 || decode.decodeStopReason == stopImageFull {
 		return &driver.Error{
 			Kind: driver.ErrLost, Detail: "the buffer of samples overflowed while this process was stopped or starved",
 			Cause: err, Remedy: "stop the sets and start them again",
@@ -209,9 +195,9 @@ func (s *Sampler) Decode(each func(Sample) error) error {
 // Close gives the GPU's counters back.
 func (s *Sampler) Close() error {
 	if s.started {
-		_ = invoke(s.lib, "cuptiPmSamplingStop", &samplerParams{pPmSamplingObject: s.handle}) // Disable is what releases
+		_ = invoke(s.lib, "cuptiPmSamplingStop", &objectParams{object: s.handle}) // Disable is what releases
 	}
-	err := invoke(s.lib, "cuptiPmSamplingDisable", &samplerParams{pPmSamplingObject: s.handle})
+	err := invoke(s.lib, "cuptiPmSamplingDisable", &objectParams{object: s.handle})
 	if err == nil {
 		unmapImage(s.image)
 	}

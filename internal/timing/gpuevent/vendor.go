@@ -1,115 +1,103 @@
 package gpuevent
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"math"
-	"runtime"
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/amd/hip"
+	"github.com/wavecount/wavecount/internal/dl"
+	"github.com/wavecount/wavecount/internal/dl/gpuapi"
+	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
-// The handles and results that CUDA and HIP share.
-const (
-	// PerThreadStream is the handle of the calling thread's default stream.
-	// Those below it are the device's default stream.
-	PerThreadStream = 2
+// PerThreadStream is the handle of the calling thread's own default stream.
+const PerThreadStream = gpuapi.PerThreadStream
 
-	captureRelaxed = 2
-
-	codeNotReady        = 600
-	codeCaptureForbids  = 900
-	codeCaptureImplicit = 906
-)
-
-// Context is a CUcontext, or the ordinal of a HIP device.
-type Context uintptr
-
-// Runtime is CUDA or HIP. Their event calls differ in name alone.
+// Runtime makes the queues of CUDA or of HIP.
 type Runtime struct {
-	name string
-	call func(name string, args ...uintptr) error
-
-	create, record, elapsed, destroy, capturing, exchangeMode, current string
-
-	// query fails with codeNotReady if an event has not been reached.
-	query func(event uintptr) error
-	// enter makes a context current, and leave brings back the one before.
-	enter, leave func(Context) error
-	// locate finds the context of a device's stream, and keeps it until release.
-	locate func(device int, stream uintptr) (ctx Context, release func() error, err error)
-	// tick is the unit of the timer that kernels read on the current device.
-	tick func() (nanoseconds float64, err error)
+	api *gpuapi.API
+	vendor
 }
 
-// TimerTick returns the nanoseconds in one step of the timer that kernels read
-// on the calling thread's device.
-func (r *Runtime) TimerTick() (float64, error) { return r.tick() }
+// vendor is the part of [cuda.API] and [hip.API] in which they differ by more than names.
+type vendor interface {
+	StreamContext(device int, stream uintptr) (ctx uintptr, release func() error, err error)
+	QueryEvent(event uintptr) error
+	TimerTick() (nanoseconds float64, err error)
+}
 
-// Queue returns a stream of a device, for use from any thread.
+// InUse returns HIP if the process has loaded it, and otherwise CUDA.
+func InUse() (*Runtime, error) {
+	if hip.Loaded() {
+		return HIP()
+	}
+	return CUDA()
+}
+
+// CUDA loads and initializes the CUDA driver.
+func CUDA() (*Runtime, error) {
+	api, err := cuda.Init()
+	if err != nil {
+		return nil, err
+	}
+	return &Runtime{&api.API, api}, nil
+}
+
+// HIP returns the HIP that the process has loaded, or else loads one.
+func HIP() (*Runtime, error) {
+	api, err := hip.Load("")
+	if err != nil {
+		return nil, err
+	}
+	return &Runtime{&api.API, api}, nil
+}
+
+// Queue returns a device's stream as a [Queue] that any thread can use.
 func (r *Runtime) Queue(device int, stream uintptr) (Queue, error) {
-	ctx, release, err := r.locate(device, stream)
+	ctx, release, err := r.StreamContext(device, stream)
 	if err != nil {
 		return nil, err
 	}
-	return &queue{context: context{r, ctx}, stream: stream, release: release}, nil
+	return &queue{context: context{*r, ctx}, stream: stream, release: release}, nil
 }
 
-// CurrentQueue returns a stream of the calling thread's context, for use from
-// threads on which that context is current.
+// CurrentQueue returns a stream of the calling thread's context as a [Queue]. Recording on it is
+// cheaper, but works only on threads where that context is current.
 func (r *Runtime) CurrentQueue(stream uintptr) (Queue, error) {
-	ctx, err := r.get(r.current)
+	ctx, err := r.api.Get(r.api.Names.CurrentContext)
 	if err != nil {
 		return nil, err
 	}
-	return &queue{context: context{r, Context(ctx)}, stream: stream, isCurrent: true}, nil
+	return &queue{context: context{*r, ctx}, stream: stream, isCurrent: true}, nil
 }
 
+// context implements [Device]. It holds the Runtime by value, so that two values for the same
+// context compare equal.
 type context struct {
-	*Runtime
-	handle Context
-}
-
-// in leaves the thread's own context as it was.
-func (c context) in(f func() error) (err error) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	before, err := c.get(c.current)
-	if err != nil {
-		return err
-	}
-	if Context(before) != c.handle {
-		if err := c.enter(c.handle); err != nil {
-			return err
-		}
-		defer func() { err = cmp.Or(err, c.leave(Context(before))) }()
-	}
-	return f()
+	Runtime
+	handle uintptr
 }
 
 func (c context) Run(f func()) error {
-	return c.in(func() (err error) {
-		before, err := c.exchange(c.exchangeMode, captureRelaxed)
-		if err != nil {
-			return err
-		}
-		defer func() { _, err = c.exchange(c.exchangeMode, before) }()
-		f()
-		return nil
+	return c.api.In(c.handle, func() error {
+		return c.api.Relaxed(func() error {
+			f()
+			return nil
+		})
 	})
 }
 
 type queue struct {
 	context   context
 	stream    uintptr
-	isCurrent bool
-	release   func() error // may be nil
+	isCurrent bool         // whether callers of Record already have the context current
+	release   func() error // nil if the queue does not keep its context alive
 }
 
 func (q *queue) Device() Device { return q.context }
-func (q *queue) Name() string   { return fmt.Sprintf("%s stream %#x", q.context.name, q.stream) }
+func (q *queue) Name() string   { return fmt.Sprintf("%s stream %#x", q.context.api.Vendor, q.stream) }
 
 func (q *queue) Close() error {
 	if q.release == nil {
@@ -120,67 +108,60 @@ func (q *queue) Close() error {
 
 func (q *queue) Record(e Event) (Event, error) {
 	if q.isCurrent {
-		return q.recordHere(e)
+		return q.recordInContext(e)
 	}
-	err := q.context.in(func() (err error) {
-		e, err = q.recordHere(e)
+	err := q.context.api.In(q.context.handle, func() (err error) {
+		e, err = q.recordInContext(e)
 		return err
 	})
 	return e, err
 }
 
-func (q *queue) recordHere(e Event) (Event, error) {
-	r := q.context.Runtime
-	// The default stream joins the capture of any stream that it synchronizes with.
-	switch status, err := r.ask(r.capturing, q.stream); {
-	case status != 0, codeOf(err) == codeCaptureImplicit:
+func (q *queue) recordInContext(e Event) (Event, error) {
+	api := q.context.api
+	switch capturing, err := api.Capturing(q.stream); {
+	case capturing, dl.CodeOf(err) == gpuapi.CaptureImplicit:
 		return e, errCapturing
 	case err != nil:
 		return e, err
 	}
 	if e == nil {
-		handle, err := r.get(r.create, 0)
+		handle, err := api.Get(api.Names.EventCreate, 0)
 		if err != nil {
 			return nil, err
 		}
-		e = &event{r, handle}
+		e = &event{q.context.Runtime, handle}
 	}
-	return e, r.call(r.record, e.(*event).handle, q.stream)
+	return e, api.Call(api.Names.EventRecord, e.(*event).handle, q.stream)
 }
 
 type event struct {
-	runtime *Runtime
-	handle  uintptr
+	Runtime
+	handle uintptr
 }
 
 func (e *event) Reached() (bool, error) {
-	err := e.runtime.query(e.handle)
-	if codeOf(err) == codeNotReady {
+	err := e.QueryEvent(e.handle)
+	if dl.CodeOf(err) == gpuapi.NotReady {
 		return false, nil
 	}
-	return err == nil, refusal(err)
+	return err == nil, markCapture(err)
 }
 
 func (e *event) Since(earlier Event) (time.Duration, error) {
-	bits, err := e.runtime.get(e.runtime.elapsed, earlier.(*event).handle, e.handle)
+	bits, err := e.api.Get(e.api.Names.EventElapsedTime, earlier.(*event).handle, e.handle)
 	milliseconds := float64(math.Float32frombits(uint32(bits)))
-	return time.Duration(math.Round(milliseconds * float64(time.Millisecond))), refusal(err)
+	return time.Duration(math.Round(milliseconds * float64(time.Millisecond))), markCapture(err)
 }
 
-func (e *event) Destroy() error { return e.runtime.call(e.runtime.destroy, e.handle) }
+func (e *event) Destroy() error { return e.api.Call(e.api.Names.EventDestroy, e.handle) }
 
-// refusal marks the error of a runtime that turns a query down, even in relaxed
-// mode, for a capture that is not on record. The event itself is sound.
-func refusal(err error) error {
-	if codeOf(err) == codeCaptureForbids {
+// markCapture turns the vendor's refusal to answer during a capture into [driver.ErrCaptureActive].
+// That can happen even in relaxed capture mode, for a capture that we were not told of. The event
+// is unharmed, and the caller can ask again later.
+func markCapture(err error) error {
+	if dl.CodeOf(err) == gpuapi.CaptureUnsupported {
 		return &driver.Error{Kind: driver.ErrCaptureActive, Cause: err}
 	}
 	return err
-}
-
-func codeOf(err error) int {
-	if failure, ok := errors.AsType[*driver.Error](err); ok {
-		return failure.Code
-	}
-	return 0
 }

@@ -1,6 +1,6 @@
 //go:build linux && amd64
 
-package hip
+package hipkernels
 
 import (
 	"bytes"
@@ -15,6 +15,7 @@ import (
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/amd/amdtest"
+	"github.com/wavecount/wavecount/internal/amd/hip"
 	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
@@ -28,15 +29,15 @@ func TestMain(m *testing.M) { syscall.Exit(m.Run()) }
 // in child processes, so it has this one to itself.
 func TestRealHIP(t *testing.T) {
 	t.Setenv("PAPI_ROCP_SDK_ROOT", testenv.Dir(t, "WAVECOUNT_HIP", "AMD's HIP and hiprtc"))
-	h, err := Load("")
-	require.NoError(t, err, "every symbol resolves")
+	h, err := hip.Load("")
+	require.NoError(t, err)
 	version, err := h.Version()
 	if err == nil {
 		assert.Regexp(t, `^[67]\.\d+$`, version)
 	}
 
 	for target, machine := range map[string]byte{"gfx90a:sramecc+:xnack-": 0x3f, "gfx942": 0x4c} {
-		code, err := h.compile(target)
+		code, err := h.Compile(source, target)
 		require.NoError(t, err)
 		object, err := elf.NewFile(bytes.NewReader(code))
 		require.NoError(t, err)
@@ -86,7 +87,9 @@ func TestKernelsOnTheStandIn(t *testing.T) {
 
 	_, err = s.Capture(s.Synchronize)
 	assert.ErrorContains(t, err, "hipErrorStreamCaptureInvalidated")
-	_, err = loaded.compile("sm_90")
+	h, err := hip.Load("")
+	require.NoError(t, err)
+	_, err = h.Compile(source, "sm_90")
 	assert.ErrorContains(t, err, "invalid target ID")
 
 	for range 2 {
@@ -94,6 +97,6 @@ func TestKernelsOnTheStandIn(t *testing.T) {
 		require.NoError(t, s.Close())
 		require.NoError(t, k.Close())
 	}
-	assert.ErrorIs(t, other.Launch(kernels.VecAdd), errClosed)
+	assert.ErrorIs(t, other.Launch(kernels.VecAdd), driver.ErrClosed)
 	assert.NoError(t, other.Close())
 }
