@@ -11,11 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/result/benchdiff"
+	"github.com/wavecount/wavecount/internal/result/diff"
+	"github.com/wavecount/wavecount/internal/result/report"
 )
 
 func newDiff(flags *cli.Flags) *cobra.Command {
-	options := benchdiff.Options{Threshold: 5}
+	options := diff.Options{Threshold: 5}
 	cmd := &cobra.Command{
 		Use:   "diff OLD NEW",
 		Short: "Compare the counters of two runs, and fail on a regression",
@@ -29,11 +30,11 @@ func newDiff(flags *cli.Flags) *cobra.Command {
 			if isFolder(args[0]) || isFolder(args[1]) {
 				return diffFolders(cmd, flags, args, options)
 			}
-			report, err := diffBenchmarks(cmd, args[0], args[1], options)
+			comparison, err := diffBenchmarks(cmd, args[0], args[1], options)
 			if err != nil {
 				return cli.Usage(err)
 			}
-			return flags.Conclude(cmd, report, report.Passed)
+			return flags.Conclude(cmd, comparison, comparison.Passed)
 		},
 	}
 	f := cmd.Flags()
@@ -45,7 +46,31 @@ func newDiff(flags *cli.Flags) *cobra.Command {
 	return cmd
 }
 
-func diffBenchmarks(cmd *cobra.Command, oldPath, newPath string, options benchdiff.Options) (*benchdiff.Report, error) {
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return path != "-" && err == nil && info.IsDir()
+}
+
+func diffFolders(cmd *cobra.Command, flags *cli.Flags, paths []string, options diff.Options) error {
+	var reports []*report.Report
+	for _, path := range paths {
+		r, err := loadReport(path)
+		if err != nil {
+			return err
+		}
+		for _, note := range r.Notes {
+			cmd.PrintErrln(fmt.Sprintf("warning: %q:", path), note)
+		}
+		reports = append(reports, r)
+	}
+	comparison, err := diff.CompareFolders(reports[0], reports[1], options)
+	if err != nil {
+		return cli.Usage(err)
+	}
+	return flags.Conclude(cmd, comparison, comparison.Passed)
+}
+
+func diffBenchmarks(cmd *cobra.Command, oldPath, newPath string, options diff.Options) (*diff.Benchmarks, error) {
 	if oldPath == "-" && newPath == "-" {
 		return nil, errors.New("only one of OLD and NEW can be standard input")
 	}
@@ -57,10 +82,10 @@ func diffBenchmarks(cmd *cobra.Command, oldPath, newPath string, options benchdi
 	if err != nil {
 		return nil, err
 	}
-	return benchdiff.Compare(old, now, options)
+	return diff.CompareBenchmarks(old, now, options)
 }
 
-func readBenchmarks(cmd *cobra.Command, path string) (*benchdiff.Results, error) {
+func readBenchmarks(cmd *cobra.Command, path string) (*diff.Results, error) {
 	name, input := "standard input", cmd.InOrStdin()
 	if path != "-" {
 		file, err := os.Open(path)
@@ -70,7 +95,7 @@ func readBenchmarks(cmd *cobra.Command, path string) (*benchdiff.Results, error)
 		defer file.Close()
 		name, input = path, file
 	}
-	results, err := benchdiff.Read(name, input)
+	results, err := diff.ReadBenchmarks(name, input)
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +105,7 @@ func readBenchmarks(cmd *cobra.Command, path string) (*benchdiff.Results, error)
 	return results, nil
 }
 
+// percentFlag is a flag that takes a percentage, with or without the sign.
 type percentFlag float64
 
 func (p *percentFlag) String() string { return fmt.Sprintf("%g%%", float64(*p)) }

@@ -3,10 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/result/format"
 	"github.com/wavecount/wavecount/internal/result/report"
 	"github.com/wavecount/wavecount/internal/text/safetext"
 )
@@ -24,7 +26,10 @@ func newReport(flags *cli.Flags) *cobra.Command {
 			if options.Top < 0 {
 				return cli.Usage(fmt.Errorf("--top is %d; give a count, or 0 for all", options.Top))
 			}
-			r, err := loadWithCollectives(args[0], trace)
+			r, err := loadReport(args[0])
+			if err == nil && trace != "" {
+				err = traceCollectives(r, args[0], trace)
+			}
 			if err != nil {
 				return err
 			}
@@ -34,16 +39,10 @@ func newReport(flags *cli.Flags) *cobra.Command {
 			for _, note := range r.Notes {
 				cmd.PrintErrln("warning:", note)
 			}
-			if !flags.JSON {
-				return r.WriteText(cmd.OutOrStdout(), options)
-			}
-			if !cmd.Flags().Changed("top") {
+			if flags.JSON && !cmd.Flags().Changed("top") {
 				options.Top = 0
 			}
-			if err := r.Rank(options); err != nil {
-				return err
-			}
-			return cli.JSON(cmd.OutOrStdout()).Encode(r)
+			return printReport(cmd.OutOrStdout(), flags.JSON, r, options, "")
 		},
 	}
 	cmd.Flags().IntVar(&options.Top, "top", 15, "list `N` kernels and N regions; 0 lists all, as --json does by default")
@@ -52,13 +51,36 @@ func newReport(flags *cli.Flags) *cobra.Command {
 	return cmd
 }
 
+// loadReport reads and merges a result folder.
 func loadReport(dir string) (*report.Report, error) {
-	r, err := report.Load(dir)
+	folder, err := format.Load(dir)
 	if err != nil {
-		return nil, badFolder(err)
+		// The message may quote the name or the contents of a file.
+		return nil, cli.Usage(errors.New(safetext.Clean(err.Error())))
 	}
-	return r, nil
+	return report.New(folder), nil
 }
 
-// badFolder cleans a message that may quote the name or the contents of a file.
-func badFolder(err error) error { return cli.Usage(errors.New(safetext.Clean(err.Error()))) }
+// printReport writes a report as JSON, or as text that ends with a footer. It writes all of it at
+// once, so that the results of ranks which share a terminal or a file do not mix.
+func printReport(w io.Writer, asJSON bool, r *report.Report, options report.Options, footer string) error {
+	if asJSON {
+		if err := r.SortKernels(options); err != nil {
+			return err
+		}
+		return cli.JSON(w).Encode(r)
+	}
+	text, err := r.Text(options)
+	if err == nil {
+		_, err = io.WriteString(w, text+footer)
+	}
+	return err
+}
+
+// traceCollectives serves the flag --trace.
+func traceCollectives(r *report.Report, dir, path string) error {
+	if r.Sections.Collectives == nil {
+		return cli.Usage(fmt.Errorf("--trace draws collectives, and %s has none; `wavecount stat --collectives` records them", safetext.Clean(dir)))
+	}
+	return format.WriteCollectives(path, nil, r.Sections.Collectives.Records())
+}

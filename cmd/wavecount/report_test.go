@@ -12,10 +12,12 @@ import (
 	"github.com/wavecount/wavecount/emu"
 	"github.com/wavecount/wavecount/internal/cli"
 	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/result/format"
+	"github.com/wavecount/wavecount/internal/result/record"
 )
 
 // recordWaves writes the result of one launch, with a name that would clear a terminal.
-func recordWaves(t *testing.T, o result.Options, waves int) string {
+func recordWaves(t *testing.T, o record.Options, waves int) string {
 	t.Helper()
 	gpu := emu.New()
 	lib, err := counters.Open(t.Context(), counters.WithDriver(gpu), counters.WithMode(counters.Intercept))
@@ -24,7 +26,7 @@ func recordWaves(t *testing.T, o result.Options, waves int) string {
 	set, err := lib.NewEventSet("SQ_WAVES")
 	require.NoError(t, err)
 	o.Kernels = &counters.KernelOptions{}
-	recorder, err := result.Start(t.Context(), set, o)
+	recorder, err := record.Start(t.Context(), set, o)
 	require.NoError(t, err)
 	require.NoError(t, gpu.Launch(emu.Kernel{Name: "=k\x1b[2J", Items: waves * emu.WaveSize}))
 	_, err = recorder.Stop(t.Context())
@@ -33,9 +35,10 @@ func recordWaves(t *testing.T, o result.Options, waves int) string {
 }
 
 func TestReportMergesRanksAndChildren(t *testing.T) {
-	o := result.Options{Dir: t.TempDir(), Shared: true, Job: result.NewJob()}
+	o := record.Options{Dir: t.TempDir(), Job: result.NewName()}
 	for i, rank := range []string{"0", "1", "1"} {
 		t.Setenv("RANK", rank)
+		o.ID = result.NewName()
 		recordWaves(t, o, 1000<<i)
 	}
 	got := wavecount(t, cli.ExitOK, "report", o.Dir)
@@ -55,11 +58,11 @@ func TestReportMergesRanksAndChildren(t *testing.T) {
 }
 
 func TestReportRefusesBadInput(t *testing.T) {
-	dir := recordWaves(t, result.Options{Dir: t.TempDir()}, 1)
+	dir := recordWaves(t, record.Options{Dir: t.TempDir()}, 1)
 	for want, args := range map[string][]string{
 		"holds no results":             {t.TempDir()},
 		`no\x1b: no such file`:         {filepath.Join(dir, "no\x1b")},
-		"is not a folder":              {filepath.Join(dir, result.TraceFile)},
+		"is not a folder":              {filepath.Join(dir, format.TraceFile)},
 		"use one of SQ_WAVES, time, c": {dir, "--sort", "waves"},
 		"--top is -1":                  {dir, "--top", "-1"},
 	} {
@@ -70,8 +73,8 @@ func TestReportRefusesBadInput(t *testing.T) {
 }
 
 func TestDiffTakesFolders(t *testing.T) {
-	few, more := recordWaves(t, result.Options{Dir: t.TempDir()}, 100), recordWaves(t, result.Options{Dir: t.TempDir()}, 101)
+	few, more := recordWaves(t, record.Options{Dir: t.TempDir()}, 100), recordWaves(t, record.Options{Dir: t.TempDir()}, 101)
 	assert.Regexp(t, `100 +101 +\+1.00% +exact +regressed`, wavecount(t, cli.ExitFailed, "diff", few, more).stdout)
 	assert.Contains(t, wavecount(t, cli.ExitOK, "diff", more, few, "--json").stdout, `"verdict": "improved"`)
-	assert.Contains(t, wavecount(t, cli.ExitUsage, "diff", few, filepath.Join(more, result.RowsFile)).stderr, "is not a folder")
+	assert.Contains(t, wavecount(t, cli.ExitUsage, "diff", few, filepath.Join(more, format.RowsFile)).stderr, "is not a folder")
 }

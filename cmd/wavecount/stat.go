@@ -12,19 +12,18 @@ import (
 
 	"github.com/wavecount/wavecount/cmd/wavecount/internal/passes"
 	"github.com/wavecount/wavecount/cmd/wavecount/internal/stat"
-	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/cli"
 	"github.com/wavecount/wavecount/internal/inject"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/result/report"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
-// minInterval is about what one Read takes on NVIDIA.
+// minInterval is about as long as one Read may take on NVIDIA.
 const minInterval = 10 * time.Millisecond
 
-const emuIsBlind = "nothing was counted: emu, the software GPU, lives inside one Go program and sees no other process"
-
-// statCommand is the flags of stat.
+// statCommand holds the flags of stat.
 type statCommand struct {
 	*cli.Flags
 	events, pmc, inputs []string
@@ -48,7 +47,7 @@ func newStat(flags *cli.Flags) *cobra.Command {
 		RunE: s.run,
 	}
 	f := cmd.Flags()
-	f.SetInterspersed(false) // the command's own flags are not ours
+	f.SetInterspersed(false) // Flags after the command's name belong to the command.
 	f.StringArrayVarP(&s.events, "events", "e", nil, "the `EVENTS` to count, with commas between (default: the portable ones that fit one pass)")
 	f.StringArrayVar(&s.pmc, "pmc", nil, "rocprofv3's name for -e `EVENTS`")
 	f.StringArrayVarP(&s.inputs, "input", "i", nil, "a rocprofv3 input `FILE`: text, YAML or JSON")
@@ -104,7 +103,7 @@ func (s *statCommand) run(cmd *cobra.Command, args []string) error {
 	}
 	defer release()
 	if s.file == "" {
-		if s.JSON { // standard output must hold the JSON alone
+		if s.JSON { // Standard output must hold the JSON alone.
 			s.options.Streams.Out = s.options.Streams.Err
 		}
 		return s.measure(cmd, cmd.OutOrStdout())
@@ -134,66 +133,36 @@ func createResultFile(path string) (*os.File, error) {
 	return os.OpenFile(path, flags, 0o666)
 }
 
-// plan opens the backend and fills in what is to be counted.
-func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
-	var input string
-	if len(s.inputs) > 0 {
-		input = s.inputs[0]
-	}
-	events := passes.Names(slices.Concat(s.events, s.pmc))
-	if err := stat.CheckNames(events); err != nil {
-		return nil, err
-	}
-	request, err := passes.Read(input, events, cmd.ErrOrStderr())
-	if err != nil {
-		return nil, err
-	}
-	if s.options.Kernels || request.Filtered() {
-		if s.Mode == counters.Sampling {
-			return nil, cli.Usage(errors.New("sampling mode cannot tell kernels apart, as --kernels and kernel filters must; use --mode intercept"))
-		}
-		s.Mode = counters.Intercept
-	}
-
-	session, err := s.Open(cmd, counters.WithKeepWarm(0))
-	if err != nil {
-		return nil, err
-	}
-	// By then the counts are out, and the command's exit code matters more.
-	release = func() { _ = session.Close() }
-	s.options.Plan, err = stat.NewPlan(cmd.Context(), session.Library, request, cmd.ErrOrStderr())
-	if err == nil && session.Mode() == counters.Intercept {
-		if s.options.Library, err = inject.FindLibrary(); err != nil {
-			err = fmt.Errorf("intercept mode loads a library into the command, and --mode sampling does not: %w", err)
-		}
-	}
-	if err != nil {
-		release()
-		return nil, err
-	}
-	if session.Emu != nil {
-		s.options.Plan.Blind = emuIsBlind
-	}
-	return release, nil
-}
-
+// measure runs the command, writes the report to out, and exits as the command did.
 func (s *statCommand) measure(cmd *cobra.Command, out io.Writer) error {
+	var options report.Options
 	if !s.JSON {
-		// A failure shows again when the result is written.
-		s.options.OnInterval = func(i stat.Interval) { _ = i.Write(out) }
+		options.Top = s.top
+		s.options.OnInterval = func(i result.Interval) { printInterval(out, i) }
 	}
-	outcome, err := stat.Measure(cmd.Context(), s.options)
-	if outcome == nil {
+	r, err := stat.Measure(cmd.Context(), s.options)
+	if r == nil {
 		return err
 	}
-	merged := outcome.Result()
-	if s.JSON {
-		err = multi.Join(err, merged.WriteJSON(out))
-	} else {
-		err = multi.Join(err, merged.WriteText(out, s.top))
+	var notes string
+	for _, note := range r.Notes {
+		notes += "note: " + note + "\n"
 	}
-	if outcome.ExitCode != 0 {
-		return &cli.ExitError{Code: outcome.ExitCode, Err: err}
+	err = multi.Join(err, printReport(out, s.JSON, r, options, notes))
+	if r.ExitCode != 0 {
+		return &cli.ExitError{Code: r.ExitCode, Err: err}
 	}
 	return err
+}
+
+// printInterval writes a line for each event of an interval.
+func printInterval(w io.Writer, i result.Interval) {
+	var lines, process string
+	if i.PID != 0 {
+		process = fmt.Sprintf("  pid %d", i.PID)
+	}
+	for _, reading := range i.Values {
+		lines += fmt.Sprintf("%10.3f s %20s  %s%s\n", i.To, reading.Value.Rounded(), safetext.Clean(reading.Event), process)
+	}
+	_, _ = io.WriteString(w, lines) // A failure shows again when the report is written.
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -58,6 +59,7 @@ func TestStatOnTheStandIns(t *testing.T) {
 		"CUDA":             func(t *testing.T) { statOnCUDAStandIn(t, statRig{r.library}) },
 		"odd folders":      r.oddFolders,
 		"stat within stat": r.nested,
+		"report agrees":    r.reportAgrees,
 	} {
 		t.Run(name, test)
 	}
@@ -264,6 +266,42 @@ func (r amdRig) missingResults(t *testing.T) {
 
 	got = r.json(t, 1, intercept, "-e", "SQ_WAVES", "-r", "2", "sh", "-c", `"$0" add=1; mkdir "$1"/once`, r.program, dir)
 	assert.Contains(t, got.notes(), "the last run failed")
+}
+
+// reportAgrees checks that stat knows nothing that its folder does not hold.
+func (r amdRig) reportAgrees(t *testing.T) {
+	const twoPasses = "SQ_WAVES,GPUBusy,TCC_HIT,TCC_MISS,FETCH_SIZE,WRITE_SIZE"
+	for name, c := range map[string]struct {
+		code, processes int
+		args            []string
+	}{
+		"one process":        {0, 1, []string{"--kernels", r.program, "add=2", "spin=3"}},
+		"passes and repeats": {0, 2, []string{intercept, "-r", "2", "-e", twoPasses, "sh", "-c", `"$0" add=1; "$0" spin=9`, r.program}},
+		"a failed pass":      {4, 1, []string{intercept, "-e", twoPasses, r.program, "add=1", "exit=4"}},
+		"a killed process":   {128 + 9, 1, []string{intercept, r.program, "add=1", "raise=9"}},
+		"refused counters":   {0, 0, []string{intercept, "env", amdtest.StartStatus.Env(12), r.program, "add=1"}},
+		"no GPU work":        {0, 0, []string{intercept, "true"}},
+		"sampling":           {0, 1, []string{"-r", "2", "true"}},
+		"emu":                {0, 0, []string{onEmu, "true"}},
+		"no communicator":    {0, 0, []string{"--collectives", "true"}},
+	} {
+		dir, file := t.TempDir(), filepath.Join(t.TempDir(), "result")
+		stat := func(flags ...string) string {
+			r.text(t, c.code, slices.Concat(flags, []string{"-o", dir, "--result-file", file}, c.args)...)
+			text, err := os.ReadFile(file)
+			require.NoError(t, err)
+			return string(text)
+		}
+		printed := stat("--json")
+		reported := reportOf(t, dir)
+		assert.Equal(t, printed, reported.stdout, name)
+		assert.Equal(t, c.processes, reported.Processes, name)
+
+		require.NoError(t, os.RemoveAll(dir))
+		printed = stat()
+		text := finish(t, command(t, "report", dir))
+		assert.Equal(t, printed, text.stdout+strings.ReplaceAll(text.stderr, "warning: ", "note: "), name)
+	}
 }
 
 func (r amdRig) oddFolders(t *testing.T) {

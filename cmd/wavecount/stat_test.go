@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/wavecount/wavecount/internal/result/record"
 )
 
 const onEmu = "--backend=emu"
@@ -180,4 +182,23 @@ func TestStatKeepsAHangupIgnored(t *testing.T) {
 	got := finish(t, cmd)
 	assert.Zero(t, got.code)
 	assert.Contains(t, got.stdout, "survived\n")
+}
+
+func TestAKilledStatLeavesAFolderThatIsIncomplete(t *testing.T) {
+	dir := recordWaves(t, record.Options{Dir: t.TempDir()}, 5)
+	cmd := plainRig.command(t, onEmu, "-o", dir, "sh", "-c", `rm -r "$TMPDIR"/wavecount-*; kill -9 $PPID`)
+	require.Error(t, cmd.Run())
+	got := reportOf(t, dir)
+	assert.True(t, got.Incomplete)
+	assert.Contains(t, got.notes(), "wavecount stat is still running, or was killed")
+	assert.Empty(t, got.Totals, "the earlier measurement must not pass for this one")
+}
+
+func TestACommandThatCannotRunLeavesTheEarlierResult(t *testing.T) {
+	dir, foreign := recordWaves(t, record.Options{Dir: t.TempDir()}, 5), tempFile(t, "foreign", "\x7fELF\x00")
+	require.NoError(t, os.Chmod(foreign, 0o700))
+	plainRig.text(t, 126, onEmu, "-o", dir, foreign)
+	got := reportOf(t, dir)
+	assert.Equal(t, counts{"emu:::SQ_WAVES:device=0": 5}, got.totals())
+	assert.Empty(t, got.Notes)
 }

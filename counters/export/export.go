@@ -14,41 +14,44 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/core/number"
+	"github.com/wavecount/wavecount/internal/result/format"
+	"github.com/wavecount/wavecount/internal/result/record"
 )
 
-// Options says what Record writes beside the totals and the regions.
+// Options says what [Record] writes beside the totals and the regions.
 type Options struct {
 	// Kernels asks for a row for each launch, and needs intercept mode. Its
 	// Handle may be nil. Set Stacks for a profile by call site.
 	Kernels *counters.KernelOptions
 	// Interval, if not 0, is the step of the trace's counter tracks.
 	Interval time.Duration
-	// Regions are the settings of Recorder.Regions.
+	// Regions are the settings of [Recorder.Regions].
 	Regions counters.RegionOptions
 }
 
 // Recorder is a recording in progress. It streams to the disk, so its memory
 // does not grow with the launches. Every method is safe from any goroutine.
 type Recorder struct {
-	recorder *result.Recorder
+	recorder *record.Recorder
 }
 
-// Record starts a stopped set and records it until Recorder.Stop, which writes
+// Record starts a stopped set and records it until [Recorder.Stop], which writes
 // counters.pb.gz, trace.json, counter_collection.csv and regions.json in dir.
 // Under mpirun, srun or torchrun, each rank writes to a subfolder of its own.
 //
 // The set may be read meanwhile. After a Reset or Accum, its totals no longer
-// cover every row. Record replaces the options given to its RecordKernels.
+// cover every row. Record replaces the options given to its
+// [counters.EventSet.RecordKernels].
 func Record(ctx context.Context, set *counters.EventSet, dir string, options Options) (*Recorder, error) {
-	recorder, err := result.Start(ctx, set, result.Options{Dir: dir, Kernels: options.Kernels, Interval: options.Interval, Regions: options.Regions})
+	recorder, err := record.Start(ctx, set, record.Options{Dir: dir, Kernels: options.Kernels, Interval: options.Interval, Regions: options.Regions})
 	if err != nil {
 		return nil, err
 	}
 	return &Recorder{recorder}, nil
 }
 
-// Regions returns the regions that go into the files. Stop closes them.
+// Regions returns the regions that go into the files. [Recorder.Stop] closes them.
 func (r *Recorder) Regions() *counters.Regions { return r.recorder.Regions() }
 
 // Stop stops the set, returns its values, and puts the files in place. If
@@ -68,11 +71,11 @@ type Slice struct {
 	Args map[string]string
 }
 
-// AddSlice adds a slice to the trace. After Stop it does nothing.
-func (r *Recorder) AddSlice(s Slice) { r.recorder.AddSlice(result.Slice(s)) }
+// AddSlice adds a slice to the trace. After [Recorder.Stop] it does nothing.
+func (r *Recorder) AddSlice(s Slice) { r.recorder.AddSlice(format.Slice(s)) }
 
 // AddSample sets a counter track of the trace from a time on. After Stop, or
 // with a value that is not finite, it does nothing.
 func (r *Recorder) AddSample(group, track string, at time.Time, value float64) {
-	r.recorder.AddSample(group, track, at, value)
+	r.recorder.AddSample(group, track, at, number.Real(value))
 }

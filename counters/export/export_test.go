@@ -27,6 +27,7 @@ import (
 	"github.com/wavecount/wavecount/counters/export"
 	"github.com/wavecount/wavecount/emu"
 	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/result/format"
 )
 
 // The names of the known run, and how the files show them.
@@ -269,7 +270,7 @@ func TestDevicesShareASampleType(t *testing.T) {
 
 func (r *rig) summary() result.Summary {
 	r.t.Helper()
-	s, err := result.ReadSummary(filepath.Join(r.dir, "regions.json"))
+	s, err := format.ReadSummary(filepath.Join(r.dir, "regions.json"))
 	require.NoError(r.t, err)
 	return s
 }

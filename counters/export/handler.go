@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/eventname"
-	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/result/format"
+	"github.com/wavecount/wavecount/internal/result/record"
 	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
@@ -42,7 +42,7 @@ func Handler(lib *counters.Library, events ...string) http.Handler {
 type handler struct {
 	lib     *counters.Library
 	events  []string
-	running sync.Mutex // held by the request that is counting
+	running sync.Mutex // The request that is counting holds it.
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -69,7 +69,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	length := time.Duration(seconds * float64(time.Second))
 	if server, ok := r.Context().Value(http.ServerContextKey).(*http.Server); ok && server.WriteTimeout > 0 {
-		// A writer that cannot do this keeps the server's deadline.
+		// The profile takes longer than the server allows a reply, so the deadline is moved if it can be.
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(length + drainTimeout + server.WriteTimeout))
 	}
 	body, err := h.take(r.Context(), events, length)
@@ -79,8 +79,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
-	w.Header().Set("Content-Disposition", `attachment; filename="`+result.ProfileFile+`"`)
-	_, _ = w.Write(body) // the client has gone
+	w.Header().Set("Content-Disposition", `attachment; filename="`+format.ProfileFile+`"`)
+	_, _ = w.Write(body) // It fails only if the client has gone.
 }
 
 func (h *handler) take(ctx context.Context, events []string, length time.Duration) ([]byte, error) {
@@ -96,19 +96,21 @@ func (h *handler) take(ctx context.Context, events []string, length time.Duratio
 		return nil, err
 	}
 	for _, e := range set.Events() {
-		if e.Backend == eventname.CPU {
-			return nil, fmt.Errorf("%w: %s is an event of the CPU, and a profile has only what kernels count", counters.ErrInvalidArgument, e.Name)
+		if e.DeviceKind != counters.GPU {
+			return nil, fmt.Errorf("%w: %s is not an event of a GPU, and a profile has only what kernels count", counters.ErrInvalidArgument, e.Name)
 		}
 	}
-	// Only a Stop that succeeds has waited for the rows, and only then is this read.
-	var profile result.Profile
-	if err := set.RecordKernels(&counters.KernelOptions{Handle: profile.Add, Stacks: true, Buffer: result.RowBuffer}); err != nil {
+	// The profile needs no lock, because it is read only after a successful Stop, which has waited
+	// for the handler to take the last row.
+	var profile format.Profile
+	add := func(k counters.Kernel) { profile.Add(&k, format.KernelName(&k)) }
+	if err := set.RecordKernels(&counters.KernelOptions{Handle: add, Stacks: true, Buffer: record.RowBuffer}); err != nil {
 		return nil, err
 	}
 	if err := set.Start(ctx); err != nil {
 		return nil, err
 	}
-	start := time.Now()
+	summary := record.NewDraft(set)
 	select {
 	case <-time.After(length):
 	case <-ctx.Done():
@@ -121,12 +123,9 @@ func (h *handler) take(ctx context.Context, events []string, length time.Duratio
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	var comments []string
-	if dropped := set.DroppedKernels(); dropped > 0 {
-		comments = append(comments, fmt.Sprintf("%d launches were dropped", dropped))
-	}
+	summary.End, summary.DroppedRows = time.Now(), set.DroppedKernels()
 	var body bytes.Buffer
-	err = profile.Write(&body, set.Events(), start, time.Now(), comments...)
+	err = profile.Write(&body, &summary.Summary)
 	return body.Bytes(), err
 }
 
@@ -146,7 +145,7 @@ func statusOf(err error) int {
 	}
 }
 
-// refuse sets the header that makes `go tool pprof` show the reason.
+// refuse answers with an error, and with the header that makes `go tool pprof` show its text.
 func refuse(w http.ResponseWriter, status int, reason string) {
 	w.Header().Set("X-Go-Pprof", "1")
 	http.Error(w, safetext.Clean(reason), status)

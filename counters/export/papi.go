@@ -9,9 +9,8 @@ import (
 	"sync"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/multi"
-	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/result/record"
 )
 
 // PAPI is regions that are set up as PAPI's high-level API sets up its own.
@@ -36,7 +35,7 @@ func OpenPAPI(ctx context.Context, options ...counters.Option) (*PAPI, error) {
 	if err != nil {
 		return nil, multi.Join(err, lib.Close())
 	}
-	file, err := result.NewRankFile(set, os.Getenv("PAPI_OUTPUT_DIRECTORY"))
+	file, err := record.NewRankFile(set, os.Getenv("PAPI_OUTPUT_DIRECTORY"))
 	if err != nil {
 		return nil, multi.Join(fmt.Errorf("PAPI_OUTPUT_DIRECTORY: %w", err), lib.Close())
 	}
@@ -57,7 +56,7 @@ func papiEvents(lib *counters.Library) (*counters.EventSet, error) {
 	names := splitEvents(os.Getenv("PAPI_EVENTS"))
 	if names == nil {
 		for _, b := range lib.Backends() {
-			if b.Err == nil && b.Name != eventname.CPU {
+			if b.Err == nil && b.Kind == counters.GPU {
 				return lib.NewEventSet("gpu:::waves")
 			}
 		}
@@ -72,7 +71,8 @@ func papiEvents(lib *counters.Library) (*counters.EventSet, error) {
 	if err != nil {
 		return nil, fmt.Errorf("PAPI_EVENTS: %w", err)
 	}
-	// PAPI's users mark ratios so, to keep them from being subtracted.
+	// PAPI's users add =instant to a ratio, to keep PAPI from subtracting two readings of it. Our
+	// ratios are right without that, but a count has no instant value to give.
 	for i, e := range set.Events() {
 		if instant[i] && e.Additive {
 			return nil, fmt.Errorf("PAPI_EVENTS: %w: %s is a count, which has no instant value; remove =instant", counters.ErrUnsupported, e.Name)

@@ -178,3 +178,8 @@ func timesOf(o *Operation, ranks int) *Times {
 	}
 	return t
 }
+
+// HasJob reports whether a job has a rank in some communicator. A nil report has none.
+func (r *Report) HasJob(job string) bool {
+	return r != nil && slices.ContainsFunc(r.Records(), func(rank *Rank) bool { return rank.Job == job })
+}

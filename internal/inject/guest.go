@@ -24,23 +24,25 @@ type Guest struct {
 	journal *journal
 	host    Host
 
-	mu       sync.Mutex // covers the rest
+	mu       sync.Mutex // Covers the rest.
 	lib      *counters.Library
 	meter    *Meter
 	finished bool
 }
 
-// Host is what only C can do for a Guest.
+// Host holds the services that a [Guest] needs from the C side of libwavecount.
 type Host struct {
-	// Environ returns the environment as it is now.
+	// Environ returns libc's environment as it is now. Go's own is a copy from its start.
 	Environ func() []string
 	// AtExit arranges for Finish to run before the exit handlers that exist so far.
 	AtExit func()
-	// FlagHandlers keeps the program's signal handlers off Go's stacks.
+	// FlagHandlers adds SA_ONSTACK to the program's signal handlers, which keeps them off the
+	// small stacks of goroutines.
 	FlagHandlers func()
 }
 
-// Enter reads the request in the host's environment.
+// Enter reads the request in the program's environment and begins the journal. If it cannot, it
+// prints why and returns nil.
 func Enter(host Host) (g *Guest) {
 	defer worker.Recover("entering the process", complain)
 	env := host.Environ()
@@ -49,29 +51,29 @@ func Enter(host Host) (g *Guest) {
 		complain(err)
 		return nil
 	}
-	adopt(env)
+	copyVariables(env)
 	journal, err := newJournal(request.Journals)
 	if err != nil {
 		complain(fmt.Errorf("%w; either wavecount stat has ended, or it is on another node and should run under the launcher, not around it", err))
 		return nil
 	}
 	host.AtExit()
+	request.ID = journal.id
 	return &Guest{request: request, journal: journal, host: host}
 }
 
-// selfAssigned matches the variables that matter to us and that programs set
-// for themselves.
+// selfAssigned matches the variables that affect counting and that programs often set themselves.
 var selfAssigned = regexp.MustCompile(`^(\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|RANK|WORLD_SIZE)$`)
 
-// adopt shows Go the values that those variables have now.
-func adopt(env []string) {
+// copyVariables brings Go's copy of the selfAssigned variables up to date.
+func copyVariables(env []string) {
 	for _, entry := range env {
 		name, value, _ := strings.Cut(entry, "=")
 		if !selfAssigned.MatchString(name) {
 			continue
 		}
 		if known, set := os.LookupEnv(name); !set || known != value {
-			_ = os.Setenv(name, value) // it came from an environment, so it is valid
+			_ = os.Setenv(name, value) // It came from an environment, so it is valid.
 		}
 	}
 }
@@ -84,8 +86,8 @@ func (g *Guest) AttachCUDA() {
 	g.try(func() error { return cuda.BeforeFirstLaunch(g.begin) })
 }
 
-// ForkMark returns a path. A forked child that uses a GPU cannot be counted, and
-// says so by making a file of that path and its process number.
+// ForkMark returns the beginning of a path. A forked child that uses a GPU cannot be counted, and
+// says so by making a file whose name is this path followed by its process number.
 func (g *Guest) ForkMark() string {
 	if g == nil {
 		return ""
@@ -102,9 +104,9 @@ func (g *Guest) AttachROCm(forked uintptr) (result uintptr) {
 	}
 	g.try(func() (err error) {
 		result, err = sdk.Host(counters.Intercept, func() {
-			// The SDK may have loaded us before main.
+			// The SDK may have loaded us before main, which has since set its handlers and variables.
 			g.host.FlagHandlers()
-			adopt(g.host.Environ())
+			copyVariables(g.host.Environ())
 			g.begin()
 		}, forked)
 		return err
@@ -112,17 +114,17 @@ func (g *Guest) AttachROCm(forked uintptr) (result uintptr) {
 	return result
 }
 
-// try runs a step whose failure spoils the counts, and never the program.
+// try runs a step, and writes its error or its panic to the journal so that the program goes on.
 func (g *Guest) try(step func() error) {
 	if err := worker.Guard("libwavecount", step); err != nil {
-		g.request.Refused(err, g.journal.add)
+		g.journal.add(Failure(err))
 	}
 }
 
-// begin runs on the program's thread, ahead of its first launch.
+// begin starts counting. It runs on the program's thread, ahead of its first launch.
 func (g *Guest) begin() {
-	// The runtime and the profiler have added exit handlers by the end of this,
-	// and ours must run while they are still alive.
+	// Exit handlers run newest first. The vendor's libraries add theirs during this function, and
+	// ours must run before those shut the libraries down, so it is added again afterwards.
 	defer g.host.AtExit()
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -135,8 +137,8 @@ func (g *Guest) begin() {
 		ctx := context.Background()
 		g.lib, err = counters.Open(ctx,
 			counters.WithBackend(g.request.Backend), counters.WithMode(counters.Intercept), counters.WithKeepWarm(0),
-			// One range may stay open for as long as the program runs, and the exit
-			// has a deadline of its own. Every other failure reaches the result.
+			// The watchdog is off because one range of launches may stay open for as long as the
+			// program runs. No error handler is needed, since every failure also reaches the meter.
 			counters.WithWatchdog(0), counters.WithErrorHandler(func(error) {}))
 		if err == nil {
 			g.meter, err = Start(ctx, g.lib, g.request, g.journal.add)
@@ -151,15 +153,16 @@ func (g *Guest) begin() {
 // minCatchUpPeriod is the least time between the Reads of catchUpAfter.
 const minCatchUpPeriod = time.Second
 
-// catchUpAfter gives the meter something to save on NVIDIA, where counts arrive
-// only at a Read. It takes about a hundredth of the program's time at most.
+// catchUpAfter arranges a Read for the first moment after the wait at which the GPU is idle. On
+// NVIDIA counts arrive only at a Read, so without one the meter's checkpoints would stay empty.
+// The waits are chosen so that these Reads take at most about a hundredth of the program's time.
 func (g *Guest) catchUpAfter(wait time.Duration) {
 	time.AfterFunc(wait, func() {
 		defer worker.Recover("waiting for an idle GPU", complain)
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if !g.finished {
-			_ = cuda.WhenIdle(g.catchUp) // without it, only a killed program loses more
+			_ = cuda.WhenIdle(g.catchUp) // If this fails, only a program that is killed loses counts.
 		}
 	})
 }
@@ -190,6 +193,6 @@ func (g *Guest) Finish() {
 	if g.lib != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
-		_ = g.lib.Shutdown(ctx) // what cannot be released goes with the process
+		_ = g.lib.Shutdown(ctx) // The process is ending, which releases whatever this cannot.
 	}
 }

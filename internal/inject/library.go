@@ -42,8 +42,8 @@ func FindLibrary() (string, error) {
 	return "", fmt.Errorf("there is no %s; %s", strings.Join(places, " or "), howToBuild)
 }
 
-// checkLibrary matters because CUDA ignores a tool that it cannot load, and
-// ROCm aborts the program.
+// checkLibrary makes sure that a file is libwavecount. That matters because CUDA silently ignores
+// a tool that it cannot load, and ROCm aborts the program.
 func checkLibrary(path string) error {
 	file, err := elf.Open(path)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/result/record"
 	"github.com/wavecount/wavecount/sample"
 )
 
@@ -26,58 +27,44 @@ const (
 // Meter serves a Request in one process, in either mode.
 type Meter struct {
 	set      *counters.EventSet
-	recorder *result.Recorder
+	recorder *record.Recorder
 	tell     func(Entry)
 
 	cancel  context.CancelFunc
-	workers sync.WaitGroup
+	saver   sync.WaitGroup
 	failure sync.Once
 }
 
-// Start begins counting. Tell hears of intervals and problems, from any goroutine.
+// Start begins counting. It calls tell with each interval and problem, from any goroutine.
 func Start(ctx context.Context, lib *counters.Library, r Request, tell func(Entry)) (*Meter, error) {
 	groups, err := r.byDevice(ctx, lib)
 	if err != nil {
 		return nil, err
 	}
 	m := &Meter{tell: tell}
-	err = m.start(ctx, lib, r.options(), groups)
+	options := r.options(tell)
+	err = m.start(ctx, lib, options, groups)
 	if err != nil && len(groups) > 1 {
-		// One GPU that is taken, or of another kind, must not cost the rest.
-		if usable, refusals := sift(ctx, lib, groups); usable != nil {
-			options := r.options()
-			options.Missing = refusals
-			if err = m.start(ctx, lib, options, usable); err == nil && refusals != nil {
-				m.fail(refusals)
-			}
+		// One GPU that is in use, or of another model, must not keep the others from counting.
+		groups, options.Missing = tryEach(ctx, lib, groups)
+		if groups != nil {
+			err = m.start(ctx, lib, options, groups)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
+	if options.Missing != nil {
+		m.fail(options.Missing)
+	}
 
 	m.save()
 	ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	m.spawn(func() { m.keepSaving(ctx) })
-	if r.Interval > 0 {
-		m.spawn(func() { m.tellIntervals(ctx, r.Interval) })
-	}
+	m.saver.Go(func() {
+		defer worker.Recover("the meter", m.fail)
+		m.keepSaving(ctx)
+	})
 	return m, nil
-}
-
-// Refused leaves a result that says why a process counted nothing.
-func (r Request) Refused(cause error, tell func(Entry)) {
-	tell(Entry{Problem: explain(cause)})
-	if err := result.WriteFailure(r.options(), cause); err != nil {
-		tell(Entry{Problem: err.Error()})
-	}
-}
-
-func explain(err error) string {
-	if errors.Is(err, counters.ErrBusy) {
-		return err.Error() + " (only one process at a time can count on a GPU; this one runs on regardless)"
-	}
-	return err.Error()
 }
 
 // byDevice returns the events of each device that this process has.
@@ -109,8 +96,12 @@ func (r Request) byDevice(ctx context.Context, lib *counters.Library) ([][]strin
 	return groups, nil
 }
 
-func (r Request) options() result.Options {
-	o := result.Options{Dir: r.Results, Shared: true, Job: r.Job, Run: r.Run, Pass: r.Pass, Program: r.Program}
+// options returns the settings of the recorder that serves the request.
+func (r Request) options(tell func(Entry)) record.Options {
+	o := record.Options{Dir: r.Results, ID: r.ID, Job: r.Job, Run: r.Run, Pass: r.Pass, Program: r.Program, Interval: r.Interval}
+	o.OnInterval = func(i sample.Interval, values []result.Reading) {
+		tell(Entry{Interval: &Interval{Start: i.Start, End: i.End, Values: values}})
+	}
 	if r.Rows {
 		o.Kernels = &counters.KernelOptions{Include: r.Filter.Include, Exclude: r.Filter.Exclude}
 		for _, span := range r.Filter.Iterations {
@@ -120,15 +111,16 @@ func (r Request) options() result.Options {
 	return o
 }
 
-func (m *Meter) start(ctx context.Context, lib *counters.Library, o result.Options, groups [][]string) (err error) {
+func (m *Meter) start(ctx context.Context, lib *counters.Library, o record.Options, groups [][]string) (err error) {
 	if m.set, err = lib.NewEventSet(slices.Concat(groups...)...); err == nil {
-		m.recorder, err = result.Start(ctx, m.set, o)
+		m.recorder, err = record.Start(ctx, m.set, o)
 	}
 	return err
 }
 
-// sift returns the groups that can be counted, and why the others cannot.
-func sift(ctx context.Context, lib *counters.Library, groups [][]string) (usable [][]string, refusals error) {
+// tryEach starts each group of events alone. It returns those that can be counted, and why the
+// others cannot.
+func tryEach(ctx context.Context, lib *counters.Library, groups [][]string) (usable [][]string, refusals error) {
 	for _, group := range groups {
 		set, err := lib.NewEventSet(group...)
 		if err == nil {
@@ -145,21 +137,14 @@ func sift(ctx context.Context, lib *counters.Library, groups [][]string) (usable
 	return usable, refusals
 }
 
-func (m *Meter) spawn(work func()) {
-	m.workers.Go(func() {
-		defer worker.Recover("the meter", m.fail)
-		work()
-	})
-}
-
-// fail tells the first failure. They last, so the rest are the same again.
+// fail reports the first failure only. A set that has failed stays so, and later errors repeat it.
 func (m *Meter) fail(err error) {
-	m.failure.Do(func() { m.tell(Entry{Problem: explain(err)}) })
+	m.failure.Do(func() { m.tell(Failure(err)) })
 }
 
-// keepSaving bounds what is lost if Stop never comes. It does not Read: on
-// NVIDIA that holds launches until the running kernels end, and those may be
-// waiting for a later launch.
+// keepSaving writes checkpoints, so that little is lost if the process never reaches [Meter.Stop].
+// It does not Read. On NVIDIA a Read holds back new launches until the running kernels end, which
+// would deadlock a kernel that waits for a later launch.
 func (m *Meter) keepSaving(ctx context.Context) {
 	began := time.Now()
 	timer := time.NewTimer(minSavePeriod)
@@ -175,46 +160,19 @@ func (m *Meter) keepSaving(ctx context.Context) {
 	}
 }
 
-// Unfinished is what is known of a process that has not run its exit handlers.
-const Unfinished = "it was killed, left through _exit or exec, or outlived the command, so its last kernels may be missing"
-
+// save writes a checkpoint.
 func (m *Meter) save() {
-	if err := m.recorder.Checkpoint(Unfinished); err != nil {
+	if err := m.recorder.Checkpoint(); err != nil {
 		m.fail(err)
 	}
 }
 
-// catchUp saves every kernel so far. Call it only when none is running.
+// catchUp reads the set and then writes a checkpoint. Call it only when no kernel is running.
 func (m *Meter) catchUp() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_, _ = m.set.ReadSums(ctx) // a failure that lasts shows in the saving
+	_, _ = m.set.ReadSums(ctx) // The checkpoint reports any failure that lasts.
 	m.save()
-}
-
-func (m *Meter) tellIntervals(ctx context.Context, every time.Duration) {
-	var last, step counters.Sums
-	cut := func(ctx context.Context) error {
-		now, err := m.set.ReadSums(ctx)
-		if err == nil {
-			step, err = now.Sub(last)
-			last = now
-		}
-		return err
-	}
-	for span, err := range sample.Series(ctx, every, stopWait, cut) {
-		if err != nil {
-			return // Stop meets the same failure
-		}
-		interval := &Interval{Start: span.Start, End: span.End}
-		for _, v := range step.Values() {
-			interval.Values = append(interval.Values, Reading{v.Name(), result.NumberOf(v)})
-			m.recorder.AddSample(fmt.Sprintf("%s device %d", v.Event().Backend, v.Event().Device), result.CounterName(v.Name()), span.Start, v.Float64())
-		}
-		// First, so that whatever has been shown survives the process.
-		m.save()
-		m.tell(Entry{Interval: interval})
-	}
 }
 
 // Stop waits a bounded time for the kernels that still run, and writes the results.
@@ -222,7 +180,7 @@ func (m *Meter) Stop() {
 	ctx, cancel := context.WithTimeout(context.Background(), stopWait)
 	defer cancel()
 	m.cancel()
-	m.workers.Wait()
+	m.saver.Wait()
 	_, err := m.recorder.Stop(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("kernels still ran, or had faulted, %v after the program's end: %w", stopWait, err)

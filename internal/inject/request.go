@@ -1,10 +1,9 @@
 // Package inject counts inside a program that knows nothing of wavecount.
 //
-// The measuring process puts a Request in the program's environment, and has
-// the GPU runtime load libwavecount. In each process that starts a runtime, a
-// Guest then runs a Meter. That writes a result folder, and tells of its
-// progress in a journal, which a Follower reads. Both are files, so the program
-// never waits for the measuring process, and what they hold outlives either.
+// `wavecount stat` puts a [Request] in the program's environment, and has the GPU runtime load
+// libwavecount. In each process that starts a runtime, a [Guest] then runs a [Meter]. The meter
+// writes its counts to the result folder, and its state to a journal that a [Follower] in stat
+// reads. Both are files, so the program never waits for stat, and they outlive either side.
 package inject
 
 import (
@@ -21,8 +20,8 @@ import (
 	"github.com/wavecount/wavecount/internal/pmcfile"
 )
 
-// version covers the request and the journal.
-const version = 1
+// version is that of the request and the journal. The command and the library must agree on it.
+const version = 2
 
 // The variables that carry the request and load the library.
 const (
@@ -46,7 +45,9 @@ type Request struct {
 	Job      string `json:"job"`
 	Run      int    `json:"run"`
 	Pass     int    `json:"pass"`
-	// Program labels the results, if they are not those of the counting process.
+	// The process that serves the request fills these in. ID names its recording, and Program
+	// labels that if it is of another program than the process itself.
+	ID      string `json:"-"`
 	Program string `json:"-"`
 
 	Backend string `json:"backend"`
@@ -91,7 +92,7 @@ func (r Request) Environ(env []string, library string) ([]string, error) {
 			tools = append(tools, library)
 		}
 		if len(tools) > 1 {
-			tools = append(tools, "") // the SDK drops what follows a list's last colon
+			tools = append(tools, "") // The SDK ignores what follows the last colon of a list.
 		}
 		return append(env, rocmVariable+"="+strings.Join(tools, ":")), nil
 	default:
@@ -99,24 +100,24 @@ func (r Request) Environ(env []string, library string) ([]string, error) {
 	}
 }
 
-// TakeEnviron returns the environment for the command, and then keeps the tools
-// that it names from being loaded into this process, which launches nothing.
+// TakeEnviron returns the environment for the command. It then removes the variables that load
+// GPU tools from this process's own environment, because those tools are meant for the command.
 func TakeEnviron() []string {
 	env := os.Environ()
 	for _, name := range []string{cudaVariable, rocmVariable} {
-		_ = os.Unsetenv(name) // the name is valid
+		_ = os.Unsetenv(name) // It fails only for an invalid name.
 	}
 	return env
 }
 
-// Displace tells the wavecount whose request is in env, if there is one, that
-// the command will serve another request instead.
-func Displace(env []string) {
+// WarnOuterStat is for a stat that is itself the command of another stat, whose request is then
+// in env. It tells the outer one that the kernels will be counted for the inner one alone.
+func WarnOuterStat(env []string) {
 	outer, err := parseRequest(lookup(env, requestVariable))
 	if err != nil {
 		return
 	}
-	if j, err := newJournal(outer.Journals); err == nil { // else it has ended
+	if j, err := newJournal(outer.Journals); err == nil { // Otherwise the outer stat has ended.
 		j.add(Entry{Problem: "it is a second wavecount stat in intercept mode, and the kernels of its command are in its result alone"})
 		j.add(Entry{End: true})
 	}

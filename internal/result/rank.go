@@ -2,12 +2,16 @@ package result
 
 import (
 	"os"
+	"path/filepath"
 	"strconv"
+	"time"
+
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
-// launchers lists the variables that give a rank and the number of ranks. An
-// inner launcher comes before those that may have started it: srun gives all of
-// torchrun's workers on a node the same number.
+// launchers lists, for each launcher of parallel jobs, the variables that give a process's rank
+// and the number of ranks. A launcher comes before those that may have started it. For example,
+// torchrun comes before srun, which gives all of torchrun's workers on a node the same rank.
 var launchers = [][2]string{
 	{"RANK", "WORLD_SIZE"},
 	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
@@ -34,4 +38,19 @@ func Rank() (rank, size int, ok bool) {
 		}
 	}
 	return 0, 0, false
+}
+
+// NewHeader describes this process, at the start of a job of its own.
+func NewHeader() Header {
+	// The host and the program only label the files, so a failure to learn them is no error.
+	host, _ := os.Hostname()
+	program, _ := os.Executable()
+	h := Header{
+		Version: Version, Job: NewName(), Start: time.Now(),
+		Host: safetext.Clean(host), PID: os.Getpid(), Program: safetext.Clean(filepath.Base(program)),
+	}
+	if rank, size, ok := Rank(); ok {
+		h.Rank, h.Ranks = &rank, size
+	}
+	return h
 }

@@ -69,7 +69,7 @@ func (p *parser) operation(op Op, depth int) *Formula {
 			return nil
 		}
 		operands = append(operands, operand)
-		if op == "" && p.rest != "" && strings.Contains("+-*/", p.rest[:1]) {
+		if op == "" && p.rest != "" && strings.ContainsAny(p.rest[:1], "+-*/") {
 			op, separator = Op(p.rest[:1]), p.rest[:1]
 		}
 	}

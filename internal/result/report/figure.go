@@ -3,129 +3,176 @@ package report
 import (
 	"math"
 
-	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/core/number"
 )
-
-// Number is a result.Number that is a plain number in JSON, or null.
-type Number struct{ result.Number }
-
-// MarshalJSON implements json.Marshaler.
-func (n Number) MarshalJSON() ([]byte, error) {
-	if !n.Defined() {
-		return []byte("null"), nil
-	}
-	return []byte(n.Digits()), nil
-}
 
 // Figure is one quantity over all the processes of a measurement.
 type Figure struct {
-	// Value is the sum over the ranks, of the mean over the runs. A ratio has a
-	// value only if it is the same wherever it was read.
-	Value     Number `json:"value"`
-	Estimated bool   `json:"estimated,omitempty"`
+	// Value is a count's sum over the ranks, where each rank gives the mean of its runs. For a
+	// ratio it is the formula applied to the raw sums, added up in the same way. A ratio without
+	// raw sums has a value only if it is the same wherever it was read.
+	Value     number.Number `json:"value"`
+	Estimated bool          `json:"estimated,omitempty"`
 	// Spread is the standard deviation over the runs, as a share of Value.
 	Spread float64 `json:"spread,omitempty"`
 
-	// These are over the ranks that have the quantity, if there are several. For
-	// a ratio, Min and Max are over every reading, and there is no Mean.
-	Min     Number `json:"min,omitzero"`
-	Mean    Number `json:"mean,omitzero"`
-	Max     Number `json:"max,omitzero"`
-	MaxRank string `json:"max_rank,omitempty"`
+	// For a count, these are over the ranks that have it, if there are several ranks. For a ratio,
+	// Min and Max are over every reading, if the readings differ, and there is no Mean.
+	Min     number.Number `json:"min,omitzero"`
+	Mean    number.Number `json:"mean,omitzero"`
+	Max     number.Number `json:"max,omitzero"`
+	MaxRank string        `json:"max_rank,omitempty"`
+
+	// sums is what a ratio's Value was computed from, so that figures can be combined in turn.
+	sums *rawSums
 }
 
-// Counted says whether there was any reading.
+// Counted reports whether there was any reading.
 func (f Figure) Counted() bool { return f.Value.Defined() || f.Max.Defined() }
 
-// place is where readings come from: the processes of one rank in one run and pass.
+// Size returns the value, or 0 if there is none. It serves for ranking and for shares.
+func (f Figure) Size() float64 {
+	if !f.Value.Defined() {
+		return 0
+	}
+	return f.Value.Float64()
+}
+
+// String gives the value or, for a ratio that has none, the range of its readings.
+func (f Figure) String() string {
+	if !f.Value.Defined() && f.Counted() {
+		return f.Min.Rounded() + ".." + f.Max.Rounded()
+	}
+	return f.Value.Rounded()
+}
+
+// Combine returns the figure of several things taken together, such as one counter on several
+// devices.
+func Combine(figures []Figure, additive bool) Figure {
+	var all readings
+	at := &place{runs: 1, ranks: 1}
+	for _, f := range figures {
+		if additive || !f.Max.Defined() {
+			all.add(reading{at, f.Value, f.sums})
+		} else {
+			all.add(reading{at, f.Min, f.sums})
+			all.add(reading{at, f.Max, f.sums.zero()})
+		}
+	}
+	return all.figure(additive)
+}
+
+// place is where readings come from: the processes of one rank in one run of one pass.
 type place struct {
 	pass, run int
 	rank      string
-	// runs is how many runs the rank has in this pass.
-	runs int
-	// ranks is how many ranks the pass has.
-	ranks int
+	// runs is how many runs the rank has in this pass, and ranks is how many ranks the pass has.
+	runs, ranks int
 }
 
+// reading is what one process has for a quantity. Only a ratio has sums, and not in every file.
 type reading struct {
 	at    *place
-	value result.Number
+	value number.Number
+	sums  *rawSums
 }
 
-// readings are those of one quantity, ordered by pass, rank and run.
+// readings are those of one quantity, ordered by rank and then by run.
 type readings []reading
 
-// add keeps to the first pass that has the quantity, since the others repeat
-// the same work.
-func (r *readings) add(at *place, value result.Number) {
-	if value.Defined() && (len(*r) == 0 || (*r)[0].at.pass == at.pass) {
-		*r = append(*r, reading{at, value})
+// add keeps a reading if it is from the first pass that has the quantity, since later passes
+// repeat the same work. A ratio that is undefined still adds its raw sums.
+func (r *readings) add(one reading) {
+	if (one.value.Defined() || one.sums != nil) && (len(*r) == 0 || (*r)[0].at.pass == one.at.pass) {
+		*r = append(*r, one)
 	}
 }
 
-func (f *Figure) widen(value result.Number, rank string) {
-	if !f.Min.Defined() || value.Minus(f.Min.Number) < 0 {
-		f.Min = Number{value}
+// groups divides the readings by a number or a name of their places.
+func groups[Key int | string](r readings, keyOf func(*place) Key) []readings {
+	var all []readings
+	index := map[Key]int{}
+	for _, one := range r {
+		i, known := index[keyOf(one.at)]
+		if !known {
+			i = len(all)
+			index[keyOf(one.at)] = i
+			all = append(all, nil)
+		}
+		all[i] = append(all[i], one)
 	}
-	if !f.Max.Defined() || value.Minus(f.Max.Number) > 0 {
-		f.Max, f.MaxRank = Number{value}, rank
+	return all
+}
+
+func (r readings) byRank() []readings { return groups(r, func(at *place) string { return at.rank }) }
+func (r readings) byRun() []readings  { return groups(r, func(at *place) int { return at.run }) }
+
+func (r readings) sum() (sum number.Number) {
+	for _, one := range r {
+		sum = sum.Add(one.value)
+	}
+	return sum
+}
+
+func (r readings) figure(additive bool) Figure {
+	switch {
+	case len(r) == 0:
+		return Figure{}
+	case additive:
+		return r.count()
+	default:
+		return r.ratio()
+	}
+}
+
+// include widens the figure's range to take in a rank's value.
+func (f *Figure) include(value number.Number, rank string) {
+	if !f.Min.Defined() || value.Minus(f.Min) < 0 {
+		f.Min = value
+	}
+	if value.Defined() && (!f.Max.Defined() || value.Minus(f.Max) > 0) {
+		f.Max, f.MaxRank = value, rank
 	}
 	f.Estimated = f.Estimated || value.Estimated()
 }
 
-// figure sums a count up. Of a ratio it gives only the range, since a sum or a
-// mean of ratios is not the ratio of the whole.
-func (r readings) figure(additive bool) (f Figure) {
-	if len(r) == 0 {
-		return f
+// count returns the figure of a quantity that adds up.
+func (r readings) count() (f Figure) {
+	at := r[0].at
+	if len(r) == 1 && at.runs == 1 && at.ranks == 1 { // This is most kernels of most reports.
+		return Figure{Value: r[0].value, Estimated: r[0].value.Estimated()}
 	}
-	if !additive {
-		for _, one := range r {
-			f.widen(one.value, one.at.rank)
-		}
-		if f.Min.Minus(f.Max.Number) == 0 {
-			return Figure{Value: f.Min, Estimated: f.Estimated}
-		}
-		return f
+	ranks := r.byRank()
+	for _, rank := range ranks {
+		mean := rank.sum().Div(rank[0].at.runs)
+		f.include(mean, rank[0].at.rank)
+		f.Value = f.Value.Add(mean)
 	}
-
-	var ofRank result.Number
-	ranks := 0
-	for i, one := range r {
-		if ofRank = ofRank.Add(one.value); i+1 < len(r) && r[i+1].at.rank == one.at.rank {
-			continue
-		}
-		mean := ofRank.Div(one.at.runs)
-		f.widen(mean, one.at.rank)
-		f.Value, ofRank = Number{f.Value.Add(mean)}, result.Number{}
-		ranks++
-	}
-	if r[0].at.ranks == 1 {
+	f.Mean = f.Value.Div(len(ranks))
+	if at.ranks == 1 {
 		f = Figure{Value: f.Value, Estimated: f.Estimated}
-	} else {
-		f.Mean = Number{f.Value.Div(ranks)}
 	}
-	f.Spread = r.spread()
+	var ofRuns []float64
+	for _, run := range r.byRun() {
+		ofRuns = append(ofRuns, run.sum().Float64())
+	}
+	// A run that has no reading, as when it never launched this kernel, counted zero.
+	f.Spread = Spread(append(ofRuns, make([]float64, max(at.runs-len(ofRuns), 0))...))
 	return f
 }
 
-func (r readings) spread() float64 {
-	runs := r[0].at.runs
-	if runs == 1 {
-		return 0
+// Spread returns the standard deviation of some values as a share of their mean, or 0 where that
+// is not defined.
+func Spread(values []float64) float64 {
+	var total, squares float64
+	for _, x := range values {
+		total += x
 	}
-	ofRun, total := map[int]float64{}, 0.0
-	for _, one := range r {
-		ofRun[one.at.run] += one.value.Float64()
-		total += one.value.Float64()
+	mean := total / float64(len(values))
+	for _, x := range values {
+		squares += (x - mean) * (x - mean)
 	}
-	runs = max(runs, len(ofRun))
-	mean := total / float64(runs)
-	squares := float64(runs-len(ofRun)) * mean * mean // the runs without it had none
-	for _, sum := range ofRun {
-		squares += (sum - mean) * (sum - mean)
-	}
-	spread := math.Sqrt(squares/float64(runs-1)) / math.Abs(mean)
+	spread := math.Sqrt(squares/float64(len(values)-1)) / math.Abs(mean)
 	if math.IsNaN(spread) || math.IsInf(spread, 0) {
 		return 0
 	}

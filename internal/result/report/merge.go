@@ -2,120 +2,72 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"path"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
-	"github.com/wavecount/wavecount/internal/eventname"
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/number"
+	"github.com/wavecount/wavecount/internal/core/regiontree"
 	"github.com/wavecount/wavecount/internal/result"
 	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
-const (
-	// maxPath bounds a region's path, which is only for showing.
-	maxPath = 400
-	// maxFailures is how many processes' failures are told one by one.
-	maxFailures = 8
-)
+// MaxPath is the most bytes of a region's path that a report keeps. The path is only for showing.
+const MaxPath = 400
 
-// Merge makes one report. The processes of a rank are added, and so are ranks.
-// Runs are averaged. Passes repeat the same work, so each adds only its events.
-func Merge(summaries []result.Summary) *Report {
+// New merges the contents of a result folder. The processes of a rank are added, and so are the
+// ranks. Runs are averaged. Passes repeat the same work, so each adds only its own events.
+func New(folder *result.Folder) *Report {
+	r := &Report{Version: Version, Stat: newStat(folder), Totals: []Total{}, Kernels: []Kernel{}, Regions: []Region{}}
+	r.Sections.Collectives = folder.Collectives
 	m := merger{
-		report:   &Report{Version: version, Processes: len(summaries)},
-		counters: map[string]int{}, totals: map[string]*totalTally{}, kernels: map[string]*kernelTally{},
+		report: r, definitions: definitions{}, counterIndex: map[string]int{},
+		totalByName: map[string]*totalReadings{}, kernelByName: map[string]*kernelReadings{}, regions: regiontree.New[regionReadings](MaxPath),
 	}
-	for _, p := range m.arrange(summaries) {
-		m.add(p.Summary, p.at)
+	summaries := r.arrange(folder.Summaries)
+	for _, s := range summaries {
+		m.add(s)
 	}
 	m.finishTotals()
-	m.finishKernels()
-	m.report.Regions = m.list([]Region{}, &m.regions, "", 0)
-	m.finishNotes()
-	return m.report
-}
-
-type merger struct {
-	report *Report
-
-	counters    map[string]int
-	totals      map[string]*totalTally
-	totalOrder  []*totalTally
-	kernels     map[string]*kernelTally
-	kernelOrder []*kernelTally
-	regions     regionTally
-
-	regionTime, kernelTime, wallTime readings
-
-	failures             []string
-	dropped, failedCalls uint64
-	filtered             bool
-	// unsummed says that another tool's files have a counter that may be a ratio.
-	unsummed bool
-}
-
-// columns holds readings by the index of their counter.
-type columns []readings
-
-func (c *columns) add(at *place, counters []int, values []result.Number) {
-	for i, value := range values {
-		if value.Defined() {
-			*c = append(*c, make(columns, max(counters[i]+1-len(*c), 0))...)
-			(*c)[counters[i]].add(at, value)
-		}
+	for _, k := range m.kernels {
+		k.Launches, k.Time, k.Values = k.launches.figure(true), k.time.figure(true), m.figures(k.values)
+		r.Kernels = append(r.Kernels, k.Kernel)
 	}
-}
-
-func (m *merger) figures(c columns) map[string]Figure {
-	figures := map[string]Figure{}
-	for i, r := range c {
-		if counter := m.report.Counters[i]; len(r) > 0 {
-			figures[counter.Name] = r.figure(counter.Additive)
-		}
+	for node := range m.regions.All() {
+		g := &node.Value
+		r.Regions = append(r.Regions, Region{
+			Name: node.Name, Path: node.Path, Depth: node.Depth,
+			Calls: g.calls.figure(true), Time: g.time.figure(true), ExclusiveTime: g.exclusiveTime.figure(true),
+			Inclusive: m.figures(g.inclusive), Exclusive: m.figures(g.exclusive),
+		})
 	}
-	return figures
+	r.SlowestRank = cmp.Or(m.regionTime.figure(true).MaxRank, m.kernelTime.figure(true).MaxRank, m.wallTime.figure(true).MaxRank)
+	r.addNotes(folder, summaries)
+	return r
 }
 
-type totalTally struct {
-	result.Event
-	gpus     []string // the ranks' models, which may differ
-	readings readings
-}
-
-type kernelTally struct {
-	Kernel
-	launches, time readings
-	values         columns
-}
-
-type regionTally struct {
-	name                       string
-	calls, time, exclusiveTime readings
-	inclusive, exclusive       columns
-	byName                     map[string]*regionTally
-	children                   []*regionTally
-}
-
+// placed is a summary with its place among the ranks, runs and passes.
 type placed struct {
 	*result.Summary
 	at *place
 }
 
-// arrange gives each summary its place, and sorts them as readings must be.
-func (m *merger) arrange(summaries []result.Summary) []placed {
-	several := slices.ContainsFunc(summaries, func(s result.Summary) bool { return s.Origin != summaries[0].Origin })
+// arrange gives each summary its place, and sorts the summaries by pass, rank and run. It also
+// fills in how many processes, ranks, runs and passes there are.
+func (r *Report) arrange(summaries []result.Summary) []placed {
 	all := make([]placed, len(summaries))
-	runs := map[int]map[string]map[int]bool{} // by pass and rank
+	runs := map[int]map[string]map[int]bool{} // The runs that counted, by pass and then by rank.
+	processes := map[[2]int]int{}             // The number of processes, by pass and run.
+	nameOrigins := severalOrigins(summaries)
 	for i := range summaries {
 		s := &summaries[i]
 		at := &place{pass: s.Pass, run: s.Run}
 		if s.Rank != nil {
 			at.rank = strconv.Itoa(*s.Rank)
 		}
-		if several {
+		if nameOrigins {
 			at.rank = safetext.Clean(path.Join(s.Origin, at.rank))
 		}
 		if runs[at.pass] == nil {
@@ -124,30 +76,98 @@ func (m *merger) arrange(summaries []result.Summary) []placed {
 		if runs[at.pass][at.rank] == nil {
 			runs[at.pass][at.rank] = map[int]bool{}
 		}
-		// A run that could not count is no run in which nothing happened.
+		// A run that failed to count must not lower the mean as if it had counted zero.
 		if s.Error == "" || s.Totals != nil {
 			runs[at.pass][at.rank][at.run] = true
 		}
+		processes[[2]int{at.pass, at.run}]++
 		all[i] = placed{s, at}
 	}
-	r := m.report
 	r.Passes = len(runs)
-	for _, p := range all {
-		p.at.ranks, p.at.runs = len(runs[p.at.pass]), max(len(runs[p.at.pass][p.at.rank]), 1)
-		r.Ranks, r.Runs = max(r.Ranks, p.at.ranks), max(r.Runs, p.at.runs)
+	for _, s := range all {
+		s.at.ranks, s.at.runs = len(runs[s.at.pass]), max(len(runs[s.at.pass][s.at.rank]), 1)
+		r.Ranks, r.Runs = max(r.Ranks, s.at.ranks), max(r.Runs, s.at.runs)
+		r.Processes = max(r.Processes, processes[[2]int{s.at.pass, s.at.run}])
 	}
 	slices.SortStableFunc(all, func(a, b placed) int {
+		// Comparing the lengths first puts rank 2 before rank 10.
 		return cmp.Or(cmp.Compare(a.at.pass, b.at.pass), cmp.Compare(len(a.at.rank), len(b.at.rank)),
 			cmp.Compare(a.at.rank, b.at.rank), cmp.Compare(a.at.run, b.at.run))
 	})
-	if len(summaries) > 0 && !several && r.Ranks < summaries[0].Ranks {
-		m.failures = append(m.failures, fmt.Sprintf("only %d of the job's %d ranks have results here", r.Ranks, summaries[0].Ranks))
-	}
 	return all
 }
 
-// include adds to a sorted list the names that are new to it and not empty.
-func include(list []string, names ...string) []string {
+// severalOrigins reports whether the results come from more than one of the user's subfolders.
+// Each subfolder then counts as a rank that is named after it.
+func severalOrigins(summaries []result.Summary) bool {
+	return slices.ContainsFunc(summaries, func(s result.Summary) bool { return s.Origin != summaries[0].Origin })
+}
+
+// merger gathers the readings of every quantity, from which the report's figures are then made.
+// Its lists are in the order in which their entries were first met.
+type merger struct {
+	report      *Report
+	definitions definitions
+
+	counterIndex map[string]int // Where each counter stands in the report's Counters.
+	totals       []*totalReadings
+	totalByName  map[string]*totalReadings
+	kernels      []*kernelReadings
+	kernelByName map[string]*kernelReadings
+	regions      *regiontree.Node[regionReadings]
+
+	regionTime, kernelTime, wallTime readings
+}
+
+type totalReadings struct {
+	result.Event
+	gpus     []string // The models of the ranks' GPUs, which may differ.
+	readings readings
+}
+
+type kernelReadings struct {
+	Kernel
+	launches, time readings
+	values         byCounter
+}
+
+type regionReadings struct {
+	calls, time, exclusiveTime readings
+	inclusive, exclusive       byCounter
+}
+
+// byCounter holds readings by the index of their counter in the report.
+type byCounter []readings
+
+// column links one event of a summary to the report.
+type column struct {
+	counter    int
+	definition *definition
+}
+
+func (c *byCounter) add(at *place, columns []column, values result.Numbers, sums result.Sums) {
+	for i, value := range values {
+		one, counter := reading{at, value, columns[i].definition.sumsOf(sums, i)}, columns[i].counter
+		if value.Defined() || one.sums != nil {
+			*c = append(*c, make(byCounter, max(counter+1-len(*c), 0))...)
+			(*c)[counter].add(one)
+		}
+	}
+}
+
+func (m *merger) figures(c byCounter) map[string]Figure {
+	figures := map[string]Figure{}
+	for i, r := range c {
+		counter := m.report.Counters[i]
+		if f := r.figure(counter.Additive); f.Counted() {
+			figures[counter.Name] = f
+		}
+	}
+	return figures
+}
+
+// addSorted adds to a sorted list the names that are new to it and not empty.
+func addSorted(list []string, names ...string) []string {
 	for _, name := range names {
 		if i, known := slices.BinarySearch(list, name); !known && name != "" {
 			list = slices.Insert(list, i, name)
@@ -156,84 +176,76 @@ func include(list []string, names ...string) []string {
 	return list
 }
 
-func nanoseconds(d time.Duration) result.Number { return result.Count(uint64(max(d, 0))) }
+func (at *place) count(n uint64) reading { return reading{at: at, value: number.Count(n)} }
 
-func (m *merger) add(s *result.Summary, at *place) {
-	counters := m.addTotals(s, at)
-	m.report.Modes = include(m.report.Modes, safetext.Clean(s.Mode))
-	m.wallTime.add(at, nanoseconds(s.End.Sub(s.Start)))
+func (at *place) nanoseconds(d time.Duration) reading { return at.count(uint64(max(d, 0))) }
+
+// add takes the readings of one summary.
+func (m *merger) add(s placed) {
+	at, columns := s.at, m.addTotals(s)
+	m.report.Modes = addSorted(m.report.Modes, safetext.Clean(s.Mode))
+	m.wallTime.add(at.nanoseconds(s.End.Sub(s.Start)))
 	for _, k := range s.Kernels {
 		name := safetext.Clean(k.Name)
-		t := m.kernels[name]
-		if t == nil {
-			t = &kernelTally{Kernel: Kernel{Name: name, Graph: k.Graph}}
-			m.kernels[name], m.kernelOrder = t, append(m.kernelOrder, t)
+		kernel := m.kernelByName[name]
+		if kernel == nil {
+			kernel = &kernelReadings{Kernel: Kernel{Name: name, Graph: k.Graph}}
+			m.kernelByName[name], m.kernels = kernel, append(m.kernels, kernel)
 		}
-		t.HostTimed = t.HostTimed || k.HostTimed
-		t.launches.add(at, result.Count(k.Launches))
-		t.values.add(at, counters, k.Values)
-		if k.Time > 0 { // otherwise it is not known
-			t.time.add(at, nanoseconds(k.Time))
-			m.kernelTime.add(at, nanoseconds(k.Time))
+		kernel.HostTimed = kernel.HostTimed || k.HostTimed
+		kernel.launches.add(at.count(k.Launches))
+		kernel.values.add(at, columns, k.Values, k.Sums)
+		if k.Time > 0 { // A time of 0 means that it is not known.
+			kernel.time.add(at.nanoseconds(k.Time))
+			m.kernelTime.add(at.nanoseconds(k.Time))
 		}
 	}
-
-	outer := []*regionTally{&m.regions}
+	next := m.regions.Follow()
 	for _, r := range s.Regions {
-		t := outer[r.Depth].child(safetext.Clean(r.Name))
-		outer = append(outer[:r.Depth+1], t)
-		t.calls.add(at, result.Count(r.Calls))
-		t.time.add(at, nanoseconds(r.Time))
-		t.exclusiveTime.add(at, nanoseconds(r.ExclusiveTime))
-		t.inclusive.add(at, counters, r.Inclusive)
-		t.exclusive.add(at, counters, r.Exclusive)
-		if m.failedCalls += r.Failed; r.Depth == 0 {
-			m.regionTime.add(at, nanoseconds(r.Time))
+		region := &next(safetext.Clean(r.Name), r.Depth).Value
+		region.calls.add(at.count(r.Calls))
+		region.time.add(at.nanoseconds(r.Time))
+		region.exclusiveTime.add(at.nanoseconds(r.ExclusiveTime))
+		region.inclusive.add(at, columns, r.Inclusive, r.InclusiveSums)
+		region.exclusive.add(at, columns, r.Exclusive, r.ExclusiveSums)
+		if r.Depth == 0 {
+			m.regionTime.add(at.nanoseconds(r.Time))
 		}
-	}
-
-	m.dropped, m.filtered = m.dropped+s.DroppedRows, m.filtered || s.Filtered
-	if s.Error != "" {
-		who := fmt.Sprintf("process %d", s.PID)
-		if at.rank != "" {
-			who = "rank " + at.rank + ", " + who
-		}
-		m.failures = append(m.failures, who+" is incomplete: "+safetext.Clean(s.Error))
 	}
 }
 
-// addTotals returns the index of each event's counter.
-func (m *merger) addTotals(s *result.Summary, at *place) []int {
+// addTotals takes the totals of one summary, and returns a column for each of its events.
+func (m *merger) addTotals(s placed) []column {
 	r := m.report
-	counters := make([]int, len(s.Events))
+	columns := make([]column, len(s.Events))
 	for i, e := range s.Events {
 		e.Name, e.Counter, e.Unit = safetext.Clean(e.Name), safetext.Clean(e.Counter), safetext.Clean(e.Unit)
-		index, known := m.counters[e.Counter]
+		index, known := m.counterIndex[e.Counter]
 		if !known {
-			index, m.counters[e.Counter] = len(r.Counters), len(r.Counters)
+			index, m.counterIndex[e.Counter] = len(r.Counters), len(r.Counters)
 			r.Counters = append(r.Counters, Counter{Name: e.Counter, Unit: e.Unit, Additive: true, Deterministic: true})
 		}
-		counters[i], m.unsummed = index, m.unsummed || s.Version == 0 && !e.Additive
+		columns[i] = column{index, m.definitions.of(e)}
 		c := &r.Counters[index]
 		c.Additive, c.Deterministic = c.Additive && e.Additive, c.Deterministic && e.Deterministic
 
-		t := m.totals[e.Name]
-		if t == nil {
-			t = &totalTally{Event: e}
-			m.totals[e.Name], m.totalOrder = t, append(m.totalOrder, t)
+		total := m.totalByName[e.Name]
+		if total == nil {
+			total = &totalReadings{Event: e}
+			m.totalByName[e.Name], m.totals = total, append(m.totals, total)
 		}
-		t.gpus = include(t.gpus, safetext.Clean(e.GPU))
+		total.gpus = addSorted(total.gpus, safetext.Clean(e.GPU))
 		if s.Totals != nil {
-			t.readings.add(at, s.Totals[i])
+			total.readings.add(reading{s.at, s.Totals[i], columns[i].definition.sumsOf(s.TotalSums, i)})
 		} else if s.Error == "" && e.Additive {
-			t.readings.add(at, sumOfParts(s, i))
+			total.readings.add(reading{at: s.at, value: sumOfParts(s.Summary, i)})
 		}
 	}
-	return counters
+	return columns
 }
 
 // sumOfParts stands in for a total in files that have only kernels or only regions.
-func sumOfParts(s *result.Summary, event int) (sum result.Number) {
+func sumOfParts(s *result.Summary, event int) (sum number.Number) {
 	for _, k := range s.Kernels {
 		sum = sum.Add(k.Values[event])
 	}
@@ -245,82 +257,26 @@ func sumOfParts(s *result.Summary, event int) (sum result.Number) {
 	return sum
 }
 
-func (t *regionTally) child(name string) *regionTally {
-	child := t.byName[name]
-	if child == nil {
-		if t.byName == nil {
-			t.byName = map[string]*regionTally{}
-		}
-		child = &regionTally{name: name}
-		t.byName[name], t.children = child, append(t.children, child)
-	}
-	return child
-}
-
-// finishTotals leaves out the GPUs that did nothing, if another did something.
+// finishTotals makes the report's totals. It leaves out the GPUs that did nothing if another did
+// something, and the counters that are listed as not counted.
 func (m *merger) finishTotals() {
 	type device struct {
 		backend string
 		index   int
 	}
 	working := map[device]bool{}
-	for _, t := range m.totalOrder {
-		if t.Backend != eventname.CPU && slices.ContainsFunc(t.readings, func(r reading) bool { return r.value.Float64() != 0 }) {
+	for _, t := range m.totals {
+		if t.Kind == driver.GPU && slices.ContainsFunc(t.readings, func(r reading) bool { return r.value.Defined() && r.value.Float64() != 0 }) {
 			working[device{t.Backend, t.Device}] = true
 		}
 	}
 	r := m.report
-	r.Totals = []Total{}
-	for _, t := range m.totalOrder {
-		if t.Backend == eventname.CPU || len(working) == 0 || working[device{t.Backend, t.Device}] {
-			r.GPUs = include(r.GPUs, t.gpus...)
-			additive := r.Counters[m.counters[t.Counter]].Additive
-			r.Totals = append(r.Totals, Total{Event: t.Name, Counter: t.Counter, Backend: safetext.Clean(t.Backend), Unit: t.Unit, Figure: t.readings.figure(additive)})
+	for _, t := range m.totals {
+		idle := t.Kind == driver.GPU && len(working) > 0 && !working[device{t.Backend, t.Device}]
+		if !idle && !r.lacks(t.Counter) {
+			r.GPUs = addSorted(r.GPUs, t.gpus...)
+			figure := t.readings.figure(r.Counters[m.counterIndex[t.Counter]].Additive)
+			r.Totals = append(r.Totals, Total{Event: t.Name, Counter: t.Counter, Backend: safetext.Clean(t.Backend), Kind: t.Kind, Unit: t.Unit, Figure: figure})
 		}
-	}
-}
-
-func (m *merger) finishKernels() {
-	m.report.Kernels = make([]Kernel, len(m.kernelOrder))
-	for i, t := range m.kernelOrder {
-		t.Launches, t.Time, t.Values = t.launches.figure(true), t.time.figure(true), m.figures(t.values)
-		m.report.Kernels[i] = t.Kernel
-	}
-}
-
-func (m *merger) list(dst []Region, outer *regionTally, prefix string, depth int) []Region {
-	for _, t := range outer.children {
-		where := prefix + t.name
-		if extra := len(where) - maxPath; extra > 0 {
-			where = "..." + strings.ToValidUTF8(where[extra:], "")
-		}
-		dst = append(dst, Region{
-			Name: t.name, Path: where, Depth: depth,
-			Calls: t.calls.figure(true), Time: t.time.figure(true), ExclusiveTime: t.exclusiveTime.figure(true),
-			Inclusive: m.figures(t.inclusive), Exclusive: m.figures(t.exclusive),
-		})
-		dst = m.list(dst, t, where+"/", depth+1)
-	}
-	return dst
-}
-
-func (m *merger) finishNotes() {
-	r := m.report
-	r.SlowestRank = cmp.Or(m.regionTime.figure(true).MaxRank, m.kernelTime.figure(true).MaxRank, m.wallTime.figure(true).MaxRank)
-	if r.Notes = m.failures; len(r.Notes) > maxFailures {
-		r.Notes = append(r.Notes[:maxFailures], fmt.Sprintf("%d more processes are incomplete", len(m.failures)-maxFailures))
-	}
-	if m.failedCalls > 0 {
-		r.Notes = append(r.Notes, fmt.Sprintf("%d calls of regions could not be read, and are left out", m.failedCalls))
-	}
-	r.Incomplete, r.partial = len(r.Notes) > 0, m.dropped > 0
-	if m.dropped > 0 {
-		r.Notes = append(r.Notes, fmt.Sprintf("%d launches were dropped from the kernels' rows; the totals include them", m.dropped))
-	}
-	if m.unsummed {
-		r.Notes = append(r.Notes, "some counters may be ratios, which another tool's files cannot combine; they are shown only for what ran once")
-	}
-	if m.filtered {
-		r.Notes = append(r.Notes, "a filter chose which launches got a row; the totals include them all")
 	}
 }

@@ -1,46 +1,67 @@
-// Package report merges the results of processes, ranks, runs and passes, and
-// prints or compares them.
+// Package report merges the results of processes, ranks, runs and passes, and prints them. Both
+// `wavecount report` and `wavecount stat` print what this package makes of a result folder.
 package report
 
 import (
-	"io"
-
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/collective"
 	"github.com/wavecount/wavecount/internal/result"
-	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
-// version is that of the JSON form.
-const version = 1
+// Version is the version of the JSON form.
+const Version = 1
 
-// Report is a whole measurement. Every text in it is safe to print.
+// Report is a whole measurement. Its names and notes are safe to print.
 type Report struct {
-	Version   int `json:"version"`
+	Version int `json:"version"`
+	// Stat is nil unless `wavecount stat` made the measurement.
+	*Stat
+	// Processes is how many processes counted in one run of one pass, at most.
 	Processes int `json:"processes"`
 	Ranks     int `json:"ranks"`
 	Runs      int `json:"runs"`
 	Passes    int `json:"passes"`
-	// GPUs are the models that have totals, and Modes how they were counted. Both
-	// are sorted, and empty if the files do not say.
+	// GPUs are the models that have totals, and Modes say how they were counted. Both are sorted,
+	// and are empty if the files do not say.
 	GPUs  []string `json:"gpus,omitempty"`
 	Modes []string `json:"modes,omitempty"`
-	// SlowestRank spent the most time in regions or, without any, in kernels
-	// or, without any, altogether.
+	// SlowestRank is the rank that spent the most time in regions. Without regions it goes by the
+	// time in kernels, and without those by the elapsed time.
 	SlowestRank string `json:"slowest_rank,omitempty"`
-	// Incomplete says that counts are missing. The notes say why.
+	// Incomplete says that counts are missing. The first notes say why.
 	Incomplete bool     `json:"incomplete"`
 	Notes      []string `json:"notes,omitempty"`
+	// RowsDropped says that some launches are in the totals but missing from the kernels.
+	RowsDropped bool `json:"-"`
 
-	Counters []Counter          `json:"counters"`
-	Totals   []Total            `json:"totals"`
-	Kernels  []Kernel           `json:"kernels"`
-	Regions  []Region           `json:"regions"`
-	Sections map[string]Section `json:"sections,omitempty"`
-
-	// partial says that the kernels lack rows that were dropped.
-	partial bool
+	Counters []Counter `json:"counters"`
+	Totals   []Total   `json:"totals"`
+	Kernels  []Kernel  `json:"kernels"`
+	Regions  []Region  `json:"regions"`
+	Sections struct {
+		Collectives *collective.Report `json:"collectives"`
+	} `json:"sections,omitzero"`
 }
 
-// Counter is an event on whichever device. Its name is the key of values.
+// Stat says how `wavecount stat` ran the command. Under a launcher every rank has a stat of its
+// own, and then this covers them all.
+type Stat struct {
+	Command []string `json:"command"`
+	Backend string   `json:"backend,omitempty"`
+	Mode    string   `json:"mode,omitempty"`
+	// Rank is set if the report is of one rank of a parallel job.
+	Rank *int `json:"rank,omitempty"`
+	// ExitCode is the first that is not 0.
+	ExitCode int `json:"exit_code"`
+	// NotCounted lists the events that were asked for, and of which nothing is known.
+	NotCounted []string           `json:"not_counted,omitempty"`
+	Executions []result.Execution `json:"executions"`
+
+	// severalRanks says that the executions ran side by side, and so are not repeats of each other.
+	severalRanks bool
+}
+
+// Counter is an event without regard to its device. Its name is the key in the maps of values.
 type Counter struct {
 	Name          string `json:"name"`
 	Unit          string `json:"unit"`
@@ -50,10 +71,11 @@ type Counter struct {
 
 // Total is what one event counted on its device.
 type Total struct {
-	Event   string `json:"event"`
-	Counter string `json:"counter"`
-	Backend string `json:"backend"`
-	Unit    string `json:"unit"`
+	Event   string            `json:"event"`
+	Counter string            `json:"counter"`
+	Backend string            `json:"backend"`
+	Kind    driver.DeviceKind `json:"kind"`
+	Unit    string            `json:"unit"`
 	Figure
 }
 
@@ -63,13 +85,13 @@ type Kernel struct {
 	Graph    bool   `json:"graph,omitempty"`
 	Launches Figure `json:"launches"`
 	Time     Figure `json:"time_ns"`
-	// HostTimed says that Time only bounds the time on the device.
+	// HostTimed says that Time was taken on the host, so the time on the device may be shorter.
 	HostTimed bool              `json:"host_timed,omitempty"`
 	Values    map[string]Figure `json:"values"`
 }
 
-// Region is all the calls of one name within one outer region. Each is listed
-// before those within it.
+// Region is all the calls of one name within one outer region. Each region is listed before the
+// regions within it.
 type Region struct {
 	Name          string            `json:"name"`
 	Path          string            `json:"path"`
@@ -79,23 +101,4 @@ type Region struct {
 	ExclusiveTime Figure            `json:"exclusive_time_ns"`
 	Inclusive     map[string]Figure `json:"inclusive"`
 	Exclusive     map[string]Figure `json:"exclusive"`
-}
-
-// Section is a further chapter of a report. It also marshals to JSON.
-type Section interface {
-	// WriteText lists at most top entries, or all if top is 0.
-	WriteText(w io.Writer, top int) error
-}
-
-// Load reads and merges a result folder.
-func Load(dir string) (*Report, error) {
-	summaries, notes, err := result.Load(dir)
-	if err != nil {
-		return nil, err
-	}
-	r := Merge(summaries)
-	for _, note := range notes {
-		r.Notes = append(r.Notes, safetext.Clean(note))
-	}
-	return r, nil
 }

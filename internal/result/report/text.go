@@ -3,163 +3,68 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"io"
-	"maps"
 	"slices"
 	"strings"
 
-	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/core/number"
+	"github.com/wavecount/wavecount/internal/text/table"
 )
 
-// What kernels and regions can be ranked by, beside an additive counter.
-const (
-	ByTime  = "time"
-	ByCalls = "calls"
-)
-
-// Options says what the text shows.
-type Options struct {
-	// Top is how many kernels and how many regions are listed. 0 lists all.
-	Top int
-	// Sort is a counter, ByTime or ByCalls. The default is the first counter
-	// that adds up.
-	Sort string
-}
-
-// SortKey returns what a value of Options.Sort stands for, or why it is no use.
-func (r *Report) SortKey(name string) (string, error) {
-	var usable []string
-	for _, c := range r.Counters {
-		if c.Additive {
-			usable = append(usable, c.Name)
-		}
-	}
-	usable = append(usable, ByTime, ByCalls)
-	if name == "" {
-		// A CPU's counter says nothing about kernels.
-		i := slices.IndexFunc(usable, func(key string) bool {
-			return len(r.Kernels) == 0 || slices.ContainsFunc(r.Kernels, func(k Kernel) bool { return k.by(key).Counted() })
-		})
-		return usable[max(i, 0)], nil
-	}
-	if name == "launches" {
-		name = ByCalls
-	}
-	for _, key := range usable {
-		if strings.EqualFold(key, name) || key == result.CounterName(name) {
-			return key, nil
-		}
-	}
-	return "", fmt.Errorf("cannot rank by %.80q, which is not here or is a ratio; use one of %s", name, strings.Join(usable, ", "))
-}
-
-func (k Kernel) by(key string) Figure {
-	switch key {
-	case ByTime:
-		return k.Time
-	case ByCalls:
-		return k.Launches
-	default:
-		return k.Values[key]
-	}
-}
-
-func (g Region) by(key string) Figure {
-	return Kernel{Launches: g.Calls, Time: g.Time, Values: g.Inclusive}.by(key)
-}
-
-// size is the value for ranking and for shares.
-func (f Figure) size() float64 {
-	if !f.Value.Defined() {
-		return 0
-	}
-	return f.Value.Float64()
-}
-
-// top returns the indexes of the largest figures, largest first.
-func top(n, limit int, figure func(i int) Figure) []int {
-	order, sizes := make([]int, n), make([]float64, n)
-	for i := range order {
-		order[i], sizes[i] = i, figure(i).size()
-	}
-	slices.SortFunc(order, func(a, b int) int { return cmp.Or(cmp.Compare(sizes[b], sizes[a]), cmp.Compare(a, b)) })
-	if limit > 0 {
-		return order[:min(n, limit)]
-	}
-	return order
-}
-
-// Rank puts the kernels in the order that the text has, and keeps the top ones.
-func (r *Report) Rank(o Options) error {
-	key, err := r.SortKey(o.Sort)
-	if err != nil {
-		return err
-	}
-	ranked := []Kernel{}
-	for _, i := range top(len(r.Kernels), o.Top, func(i int) Figure { return r.Kernels[i].by(key) }) {
-		ranked = append(ranked, r.Kernels[i])
-	}
-	r.Kernels = ranked
-	return nil
-}
-
-// printer writes the chapters of a report.
+// printer makes the paragraphs of a report's text. Each is empty if it has nothing to show.
 type printer struct {
 	*Report
-	strings.Builder
-	key string
+	key string // What kernels and regions are ranked by.
 	top int
 }
 
-// WriteText writes everything but the notes.
-func (r *Report) WriteText(w io.Writer, o Options) error {
+// Text returns everything but the notes, which each command prints in its own place.
+func (r *Report) Text(o Options) (string, error) {
 	key, err := r.SortKey(o.Sort)
 	if err != nil {
-		return err
+		return "", err
 	}
-	p := &printer{Report: r, key: key, top: o.Top}
-	if r.Processes > 0 {
-		p.totals()
-		p.kernels()
-		p.regions()
+	p := printer{r, key, o.Top}
+	var collectives strings.Builder
+	if r.Sections.Collectives != nil {
+		err = r.Sections.Collectives.WriteText(&collectives, o.Top)
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.Sections)) {
-		if p.Len() > 0 {
-			p.WriteString("\n")
-		}
-		if err := r.Sections[name].WriteText(p, o.Top); err != nil {
-			return err
-		}
+	paragraphs := slices.Concat([]string{p.totals()}, p.kernels(), p.regions(), []string{collectives.String()})
+	if r.Stat != nil {
+		paragraphs = slices.Concat([]string{r.heading()}, paragraphs, []string{r.notCounted(), r.times()})
 	}
-	_, err = io.WriteString(w, p.String())
-	return err
+	return strings.Join(slices.DeleteFunc(paragraphs, func(text string) bool { return text == "" }), "\n"), err
 }
 
-func (p *printer) totals() {
-	p.WriteString("Totals of " + plural(p.Processes, "process", "processes"))
-	if p.GPUs != nil {
-		p.WriteString(" on " + strings.Join(p.GPUs, " and "))
+func (p printer) totals() string {
+	if p.Processes == 0 || p.Stat != nil && len(p.Totals) == 0 {
+		return ""
 	}
-	if p.Modes != nil {
-		p.WriteString(" in " + strings.Join(p.Modes, " and ") + " mode")
+	title := "Totals of 1 process"
+	if p.Processes > 1 {
+		title = fmt.Sprintf("Totals of %d processes", p.Processes)
+	}
+	if p.GPUs != nil {
+		title += " on " + strings.Join(p.GPUs, " and ")
+	}
+	if p.Modes != nil && p.Stat == nil { // Otherwise the heading has named the mode.
+		title += " in " + strings.Join(p.Modes, " and ") + " mode"
 	}
 	if p.Ranks > 1 {
-		fmt.Fprintf(p, ", %d ranks (slowest: rank %s)", p.Ranks, p.SlowestRank)
+		title += fmt.Sprintf(", %d ranks (slowest: rank %s)", p.Ranks, p.SlowestRank)
 	}
 	if p.Passes > 1 {
-		fmt.Fprintf(p, ", %d passes", p.Passes)
+		title += fmt.Sprintf(", %d passes", p.Passes)
 	}
 	if p.Runs > 1 {
-		fmt.Fprintf(p, ", mean of %d runs", p.Runs)
+		title += fmt.Sprintf(", mean of %d runs", p.Runs)
 	}
 	if p.Incomplete {
-		p.WriteString(" (INCOMPLETE)")
+		title += " (INCOMPLETE)"
 	}
-	p.WriteString("\n")
 
-	var t table
+	t := table.New("  ", table.Right("", "", ""))
 	if p.Ranks > 1 {
-		t.row("total", "", "", "min", "mean", "max", "max at", "event")
+		t = table.New("  ", table.Right("total", "", "", "min", "mean", "max", "max at"), table.Left("event"))
 	}
 	for _, total := range p.Totals {
 		cells := []string{total.String(), total.Unit, ""}
@@ -167,140 +72,136 @@ func (p *printer) totals() {
 			cells[2] = fmt.Sprintf("± %.2f%%", 100*total.Spread)
 		}
 		if p.Ranks > 1 {
-			cells = append(cells, overRanks(total.Figure, formatNumber)...)
+			cells = append(cells, overRanks(total.Figure, number.Number.Rounded)...)
 		}
-		t.row(append(cells, total.Event)...)
+		t.Row(append(cells, total.Event)...)
 	}
-	t.write(&p.Builder)
+	return title + "\n" + t.String()
 }
 
-func overRanks(f Figure, format func(result.Number) string) []string {
-	return []string{format(f.Min.Number), format(f.Mean.Number), format(f.Max.Number), cmp.Or(f.MaxRank, "-")}
+func overRanks(f Figure, format func(number.Number) string) []string {
+	return []string{format(f.Min), format(f.Mean), format(f.Max), cmp.Or(f.MaxRank, "-")}
 }
 
-// whole is what shares are of: the total, which includes work that has no row
-// or region, or the sum of the parts if there is no total as large.
-func (p *printer) whole(parts float64) float64 {
+// whole returns what shares are shares of. That is the total, which includes work that has no row
+// or region, or else the sum of the parts if there is no total as large.
+func (p printer) whole(parts float64) float64 {
 	total := 0.0
 	for _, t := range p.Totals {
 		if t.Counter == p.key {
-			total += t.size()
+			total += t.Size()
 		}
 	}
 	return max(total, parts)
 }
 
-// counters returns those that some entry has, the one to rank by first.
-func (p *printer) counters(shown []int, values func(i int) map[string]Figure) []string {
+// counterColumns returns the counters that some shown entry has, the one to rank by first.
+func (p printer) counterColumns(shown []int, values func(i int) map[string]Figure) []string {
 	var names []string
 	for _, c := range p.Counters {
-		if !slices.ContainsFunc(shown, func(i int) bool { return values(i)[c.Name].Counted() }) {
-			continue
-		}
-		if names = append(names, c.Name); c.Name == p.key {
-			names = slices.Insert(names[:len(names)-1], 0, c.Name)
+		switch {
+		case !slices.ContainsFunc(shown, func(i int) bool { return values(i)[c.Name].Counted() }):
+		case c.Name == p.key:
+			names = slices.Insert(names, 0, c.Name)
+		default:
+			names = append(names, c.Name)
 		}
 	}
 	return names
 }
 
-func (p *printer) heading(what string, shown, all int) {
-	fmt.Fprintf(p, "\n%s by %s", what, p.key)
-	if shown < all {
-		fmt.Fprintf(p, " (top %d of %d)", shown, all)
-	}
-	p.WriteString("\n")
-}
-
-func (p *printer) kernels() {
-	if len(p.Kernels) == 0 {
-		return
-	}
+func (p printer) kernels() []string {
 	sum := 0.0
 	for _, k := range p.Kernels {
-		sum += k.by(p.key).size()
+		sum += k.By(p.key).Size()
 	}
-	whole := p.whole(sum)
-	shown := top(len(p.Kernels), p.top, func(i int) Figure { return p.Kernels[i].by(p.key) })
-	counters := p.counters(shown, func(i int) map[string]Figure { return p.Kernels[i].Values })
-	time := "time"
+	whole, shown := p.whole(sum), largest(p.Kernels, p.key, p.top)
+	counters := p.counterColumns(shown, func(i int) map[string]Figure { return p.Kernels[i].Values })
+	timeHeading := "time"
 	if slices.ContainsFunc(shown, func(i int) bool { return p.Kernels[i].HostTimed }) {
-		time = "host time"
+		timeHeading = "host time"
 	}
 
-	p.heading("Kernels", len(shown), len(p.Kernels))
-	t := table{slices.Concat([]string{"share", ""}, counters, []string{"launches", time, "kernel"})}
-	var ranks table
+	list := p.newListing("kernel", append(counters, "launches", timeHeading))
 	for _, i := range shown {
 		k := p.Kernels[i]
-		percent, bar := share(k.by(p.key).size(), whole)
-		cells := []string{percent, bar}
+		var cells []string
 		for _, name := range counters {
 			cells = append(cells, k.Values[name].String())
 		}
-		t.row(append(cells, k.Launches.String(), formatTime(k.Time.Value.Number), shorten(k.Name))...)
-		ranks.row(p.rankRow(k.by(p.key), k.Time, shorten(k.Name))...)
+		list.add(k.Name, k.By(p.key), k.Time, whole, append(cells, k.Launches.String(), FormatTime(k.Time.Value)))
 	}
-	t.write(&p.Builder)
-	p.ranks("Kernels", "kernel", ranks)
+	return list.paragraphs("Kernels", len(shown), len(p.Kernels))
 }
 
-func (p *printer) regions() {
-	if len(p.Regions) == 0 {
-		return
-	}
+func (p printer) regions() []string {
 	sum := 0.0
 	for _, g := range p.Regions {
 		if g.Depth == 0 || p.key == ByCalls {
-			sum += g.by(p.key).size()
+			sum += g.By(p.key).Size()
 		}
 	}
-	whole := p.whole(sum)
-	shown := top(len(p.Regions), p.top, func(i int) Figure { return p.Regions[i].by(p.key) })
-	slices.Sort(shown) // back into the order of the tree
-	counters := p.counters(shown, func(i int) map[string]Figure { return p.Regions[i].Inclusive })
+	whole, shown := p.whole(sum), largest(p.Regions, p.key, p.top)
+	slices.Sort(shown) // Regions are listed in the order of their tree, and not by size.
+	counters := p.counterColumns(shown, func(i int) map[string]Figure { return p.Regions[i].Inclusive })
 
-	p.heading("Regions", len(shown), len(p.Regions))
-	header := []string{"share", ""}
-	for _, name := range counters {
-		if header = append(header, name); name == p.key {
-			header = append(header, "exclusive")
-		}
+	// The counter that they are ranked by, which comes first, also gets its exclusive value.
+	headings := slices.Clone(counters)
+	hasExclusive := slices.Contains(counters, p.key)
+	if hasExclusive {
+		headings = slices.Insert(headings, 1, "exclusive")
 	}
-	t := table{append(header, "calls", "time", "exclusive", "region")}
-	var ranks table
+	list := p.newListing("region", append(headings, "calls", "time", "exclusive"))
 	for _, i := range shown {
 		g := p.Regions[i]
-		percent, bar := share(g.by(p.key).size(), whole)
-		cells := []string{percent, bar}
+		var cells []string
 		for _, name := range counters {
-			if cells = append(cells, g.Inclusive[name].String()); name == p.key {
-				cells = append(cells, g.Exclusive[name].String())
-			}
+			cells = append(cells, g.Inclusive[name].String())
 		}
-		t.row(append(cells, g.Calls.String(), formatTime(g.Time.Value.Number), formatTime(g.ExclusiveTime.Value.Number), shorten(g.Path))...)
-		ranks.row(p.rankRow(g.by(p.key), g.Time, shorten(g.Path))...)
+		if hasExclusive {
+			cells = slices.Insert(cells, 1, g.Exclusive[p.key].String())
+		}
+		list.add(g.Path, g.By(p.key), g.Time, whole, append(cells, g.Calls.String(), FormatTime(g.Time.Value), FormatTime(g.ExclusiveTime.Value)))
 	}
-	t.write(&p.Builder)
-	p.ranks("Regions", "region", ranks)
+	return list.paragraphs("Regions", len(shown), len(p.Regions))
 }
 
-func (p *printer) rankRow(ranked, time Figure, name string) []string {
-	cells := append(overRanks(time, formatTime), name)
-	if p.key == ByTime {
-		return cells
-	}
-	return append(overRanks(ranked, formatNumber), cells...)
+// listing is the two tables of kernels or of regions: their figures, and how the ranks differ.
+type listing struct {
+	printer
+	figures, ranks *table.Table
 }
 
-func (p *printer) ranks(what, column string, rows table) {
-	if p.Ranks < 2 {
-		return
-	}
-	fmt.Fprintf(p, "\n%s over %d ranks\n", what, p.Ranks)
-	header := []string{"min time", "mean", "max", "slowest rank", column}
+func (p printer) newListing(nameHeading string, headings []string) listing {
+	ofRanks := table.Right("min time", "mean", "max", "slowest rank")
 	if p.key != ByTime {
-		header = append([]string{"min " + p.key, "mean", "max", "max at"}, header...)
+		ofRanks = append(table.Right("min "+p.key, "mean", "max", "max at"), ofRanks...)
 	}
-	append(table{header}, rows...).write(&p.Builder)
+	name := table.Left(nameHeading)
+	return listing{p, table.New("  ", table.Right("share", ""), table.Right(headings...), name), table.New("  ", ofRanks, name)}
+}
+
+// add lists one entry. Ranked is its figure for the key, and cells are those under the headings.
+func (l listing) add(name string, ranked, time Figure, whole float64, cells []string) {
+	l.figures.Row(slices.Concat(shareCells(ranked.Size(), whole), cells, []string{Shorten(name)})...)
+	ofRanks := append(overRanks(time, FormatTime), Shorten(name))
+	if l.key != ByTime {
+		ofRanks = append(overRanks(ranked, number.Number.Rounded), ofRanks...)
+	}
+	l.ranks.Row(ofRanks...)
+}
+
+func (l listing) paragraphs(what string, shown, all int) []string {
+	if all == 0 {
+		return nil
+	}
+	title := what + " by " + l.key
+	if shown < all {
+		title += fmt.Sprintf(" (top %d of %d)", shown, all)
+	}
+	paragraphs := []string{title + "\n" + l.figures.String()}
+	if l.Ranks > 1 {
+		paragraphs = append(paragraphs, fmt.Sprintf("%s over %d ranks\n%s", what, l.Ranks, l.ranks))
+	}
+	return paragraphs
 }

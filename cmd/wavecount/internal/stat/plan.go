@@ -28,14 +28,6 @@ type Pass struct {
 	EveryGPU bool
 }
 
-// runs returns how many runs one repeat takes.
-func (p *Plan) runs() int {
-	if p == nil {
-		return 1
-	}
-	return len(p.Passes)
-}
-
 // filtersDiffer reports whether the passes that have filters choose different launches.
 func (p *Plan) filtersDiffer() bool {
 	filters := map[string]bool{}
@@ -47,7 +39,7 @@ func (p *Plan) filtersDiffer() bool {
 	return len(filters) > 1
 }
 
-// NewPlan splits a request into passes. An empty one gets the portable events
+// NewPlan splits a request into passes. An empty request gets the portable events
 // that fit one pass. Unless some event names a device, every GPU is counted.
 func NewPlan(ctx context.Context, lib *counters.Library, request *passes.Request, warnings io.Writer) (*Plan, error) {
 	split, err := request.Split(ctx, lib, warnings)
@@ -74,9 +66,10 @@ func NewPlan(ctx context.Context, lib *counters.Library, request *passes.Request
 	return plan, nil
 }
 
+// admit checks that stat can count an event along with those before it.
 func (p *Plan) admit(event counters.Event) error {
 	switch {
-	case event.Backend == eventname.CPU:
+	case event.DeviceKind == counters.CPU:
 		return refuseCPU(event.Name)
 	case p.Backend != "" && p.Backend != event.Backend:
 		return cli.Usage(fmt.Errorf("the events are on both %s and %s; measure one backend at a time", p.Backend, event.Backend))
@@ -90,7 +83,7 @@ func refuseCPU(name string) error {
 		"run the command under `perf stat` for those", name))
 }
 
-// CheckNames refuses what needs no GPU to be refused.
+// CheckNames refuses faulty names and the CPU's events, which it can do without opening a GPU.
 func CheckNames(events []string) error {
 	for _, event := range events {
 		name, err := eventname.Parse(event)
@@ -104,6 +97,7 @@ func CheckNames(events []string) error {
 	return nil
 }
 
+// defaultPass returns as many of the portable events as the GPU can count in one pass.
 func defaultPass(lib *counters.Library) ([]passes.Pass, error) {
 	var offered []string
 	var refusal error

@@ -12,38 +12,27 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/result"
 )
 
-// The exit codes that shells give a command which cannot run, or which a signal ends.
+// The exit codes that shells give a command which cannot run.
 const (
 	exitCannotRun = 126
 	exitNotFound  = 127
-	exitSignal    = 128
 )
 
 const shell = "/bin/sh"
 
-// Streams are the command's standard streams. Files are handed over as they are.
+// Streams are the command's standard streams. One that is an [os.File] is inherited, not piped.
 type Streams struct {
 	In       io.Reader
 	Out, Err io.Writer
 }
 
-// Ending is how one run of the command ended.
-type Ending struct {
-	// ExitCode is 128 plus the signal's number if Signal is set.
-	ExitCode int    `json:"exit_code"`
-	Signal   string `json:"signal,omitempty"`
-
-	Elapsed float64 `json:"elapsed_seconds"`
-	User    float64 `json:"user_seconds"`
-	System  float64 `json:"system_seconds"`
-}
-
-// findCommand fails as a shell would, before anything has been set up.
+// findCommand returns the command's file. If there is none, its error has a shell's exit code.
 func findCommand(name string) (string, error) {
 	path, err := exec.LookPath(name)
-	if err == nil || errors.Is(err, exec.ErrDot) { // the user's own PATH names the folder
+	if err == nil || errors.Is(err, exec.ErrDot) { // The user's own PATH names the current folder.
 		return path, nil
 	}
 	return "", cannotRun(name, errors.Unwrap(err))
@@ -61,18 +50,18 @@ func cannotRun(name string, cause error) error {
 }
 
 // execute runs the command to its end, passing signals on to it.
-func execute(path string, args, env []string, streams Streams, signals *relay) (Ending, error) {
+func execute(path string, args, env []string, streams Streams, signals *relay) (result.Ending, error) {
 	command := func(path string, args ...string) *exec.Cmd {
 		return &exec.Cmd{Path: path, Args: args, Env: env, Stdin: streams.In, Stdout: streams.Out, Stderr: streams.Err}
 	}
 	cmd := command(path, args...)
 	began, stop, err := signals.start(cmd)
-	if errors.Is(err, syscall.ENOEXEC) && isText(path) { // a script with no #! line
+	if errors.Is(err, syscall.ENOEXEC) && isText(path) { // Shells also run a script that has no #! line.
 		cmd = command(shell, append([]string{shell, "--", path}, args[1:]...)...)
 		began, stop, err = signals.start(cmd)
 	}
 	if err != nil {
-		return Ending{}, cannotRun(args[0], err)
+		return result.Ending{}, cannotRun(args[0], err)
 	}
 	err = cmd.Wait()
 	elapsed := time.Since(began)
@@ -80,14 +69,14 @@ func execute(path string, args, env []string, streams Streams, signals *relay) (
 
 	state := cmd.ProcessState
 	if state == nil {
-		return Ending{}, fmt.Errorf("waiting for %q: %w", args[0], err)
+		return result.Ending{}, fmt.Errorf("waiting for %q: %w", args[0], err)
 	}
-	ending := Ending{
+	ending := result.Ending{
 		ExitCode: state.ExitCode(),
 		Elapsed:  elapsed.Seconds(), User: state.UserTime().Seconds(), System: state.SystemTime().Seconds(),
 	}
 	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		ending.ExitCode, ending.Signal = exitSignal+int(status.Signal()), signalName(status.Signal())
+		ending.ExitCode, ending.Signal = result.ExitSignal+int(status.Signal()), signalName(status.Signal())
 	}
 	return ending, nil
 }
@@ -112,7 +101,7 @@ func rewinder(in io.Reader) func() error {
 	}
 	if file, ok := in.(*os.File); ok {
 		if info, err := file.Stat(); err != nil || info.Mode()&fs.ModeCharDevice != 0 {
-			return nothing // a terminal, or /dev/null
+			return nothing // A terminal or /dev/null is never used up.
 		}
 	}
 	seeker, ok := in.(io.Seeker)

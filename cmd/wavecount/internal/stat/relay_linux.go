@@ -32,17 +32,18 @@ func signalName(s syscall.Signal) string {
 type relay struct {
 	signals chan os.Signal
 	pipe    chan os.Signal
-	stop    atomic.Int32 // the first of stopSignals to have come
+	stop    atomic.Int32 // The first of the stopSignals that has arrived, or 0.
 }
 
 func newRelay() *relay {
 	r := &relay{signals: make(chan os.Signal, 16), pipe: make(chan os.Signal, 1)}
 	for _, s := range slices.Concat(stopSignals, otherSignals) {
-		if !signal.Ignored(s) { // under nohup, the command must inherit that
+		if !signal.Ignored(s) { // Under nohup, the command must inherit the signal as ignored.
 			signal.Notify(r.signals, s)
 		}
 	}
-	// A reader that goes away is then an error, and does not orphan the command.
+	// With SIGPIPE caught, writing to a closed pipe is only an error. Otherwise it would kill
+	// wavecount and leave the command running without it.
 	signal.Notify(r.pipe, syscall.SIGPIPE)
 	return r
 }
@@ -52,9 +53,9 @@ func (r *relay) close() {
 	signal.Stop(r.pipe)
 }
 
-// start starts a command, and relays signals to it until stop.
+// start starts a command, and relays signals to it until the returned stop is called.
 func (r *relay) start(cmd *exec.Cmd) (began time.Time, stop func(), err error) {
-	// An older witness would vouch for signals that came before the command.
+	// The witness must be new, or it could report a signal that came before the command existed.
 	witness := newWitness()
 	began = time.Now()
 	if err := cmd.Start(); err != nil {
@@ -64,13 +65,13 @@ func (r *relay) start(cmd *exec.Cmd) (began time.Time, stop func(), err error) {
 	quit, done := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(done)
-		// Signals can arrive out of order, so a witness may tell of one that is yet to come.
+		// Signals can arrive out of order, so a witness may report one that has yet to reach us.
 		witnessed := map[os.Signal]bool{}
 		for {
 			select {
 			case s := <-r.signals:
-				// A terminal or a launcher signals the whole group. A second
-				// copy would tell many programs to skip their clean-up.
+				// A terminal or a launcher signals the whole process group, so the command has the
+				// signal already. Many programs take a second copy as an order to skip their clean-up.
 				r.note(s)
 				old := witness
 				witness = newWitness()
@@ -80,7 +81,7 @@ func (r *relay) start(cmd *exec.Cmd) (began time.Time, stop func(), err error) {
 				}
 				group, err := syscall.Getpgid(cmd.Process.Pid)
 				if !witnessed[s] || err != nil || group != syscall.Getpgrp() {
-					_ = cmd.Process.Signal(s) // it fails only if the process has ended
+					_ = cmd.Process.Signal(s) // It fails only if the process has ended.
 				}
 				delete(witnessed, s)
 			case <-quit:
@@ -95,13 +96,14 @@ func (r *relay) start(cmd *exec.Cmd) (began time.Time, stop func(), err error) {
 	}, nil
 }
 
+// note remembers the first signal that asks for an end.
 func (r *relay) note(s os.Signal) {
 	if number, ok := s.(syscall.Signal); ok && slices.Contains(stopSignals, s) {
 		r.stop.CompareAndSwap(0, int32(number))
 	}
 }
 
-// stopped returns the signal that asked for an end, or 0. No command is running.
+// stopped returns the signal that asked for an end, or 0. Call it only between commands.
 func (r *relay) stopped() syscall.Signal {
 	for len(r.signals) > 0 {
 		r.note(<-r.signals)
@@ -109,9 +111,9 @@ func (r *relay) stopped() syscall.Signal {
 	return syscall.Signal(r.stop.Load())
 }
 
-// witness is an idle process in our process group. Go does not say who sent a
-// signal, but one that reached the witness too was sent to the group. Without
-// a shell it is nil, and every signal is passed on.
+// witness is an idle shell in our process group. Go does not say to whom a signal was sent, but
+// one that also reached the witness must have been sent to the whole group. If no shell can be
+// started, the witness is nil and every signal is passed on.
 type witness struct {
 	cmd   *exec.Cmd
 	input io.Closer
@@ -127,13 +129,13 @@ func newWitness() *witness {
 	}
 	ready, err := cmd.StdoutPipe()
 	if err != nil {
-		_ = input.Close() // nothing was written
+		_ = input.Close() // Nothing was written, so nothing can be lost.
 		return nil
 	}
 	if cmd.Start() != nil {
 		return nil
 	}
-	_, _ = ready.Read(make([]byte, 1)) // if it has died already, dismiss says so
+	_, _ = ready.Read(make([]byte, 1)) // This waits for the trap. If the shell has died, dismiss says so.
 	return &witness{cmd, input}
 }
 
@@ -142,7 +144,7 @@ func (w *witness) dismiss() os.Signal {
 	if w == nil {
 		return nil
 	}
-	_ = w.input.Close() // nothing was written
+	_ = w.input.Close() // Nothing was written, so nothing can be lost.
 	var exit *exec.ExitError
 	if !errors.As(w.cmd.Wait(), &exit) {
 		return nil
@@ -150,5 +152,5 @@ func (w *witness) dismiss() os.Signal {
 	if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 		return status.Signal()
 	}
-	return syscall.SIGQUIT // the one that it traps
+	return syscall.SIGQUIT // The shell exits with 1 only from its trap for SIGQUIT.
 }

@@ -5,93 +5,60 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/inject"
 	"github.com/wavecount/wavecount/internal/result"
-	"github.com/wavecount/wavecount/internal/result/report"
 	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
-// pollPeriod is how late an interval or a problem may be shown.
+// pollPeriod is how often the journals are read, and so how late an interval or a problem shows.
 const pollPeriod = 100 * time.Millisecond
 
-// Process is one of the command's processes that started a GPU runtime.
-type Process struct {
-	inject.Process
-	// Idle says that it launched nothing.
-	Idle bool `json:"idle,omitempty"`
-	// Problems say why its counts are missing or incomplete.
-	Problems []string `json:"problems,omitempty"`
-
-	ended bool
-}
-
-func (p *Process) String() string {
-	text := fmt.Sprintf("%s (pid %d)", safetext.Clean(p.Program), p.PID)
-	if p.Rank != nil {
-		text = fmt.Sprintf("rank %d, %s", *p.Rank, text)
-	}
-	return text
-}
-
-// Interval is what one process, or in sampling mode the GPUs, counted in a part of a run.
-type Interval struct {
-	// From and To are in seconds since the run began.
-	From   float64   `json:"from_seconds"`
-	To     float64   `json:"to_seconds"`
-	PID    int       `json:"pid,omitempty"`
-	Values []Reading `json:"values"`
-}
-
-// Reading is the value of one event.
-type Reading struct {
-	Event string        `json:"event"`
-	Value report.Number `json:"value"`
-}
-
-// runOnce fails only if the command cannot be run, or is not worth running.
-func (m *measurement) runOnce(ctx context.Context, run *Run) (err error) {
+// runOnce runs the command and fills in the execution. It fails only if the command cannot be
+// run, or if counting cannot start for a reason that the user must mend first.
+func (m *measurement) runOnce(ctx context.Context, run *result.Execution) (err error) {
 	if m.Plan == nil || m.Plan.Blind != "" {
 		run.Ending, err = execute(m.path, m.Command, m.Env, m.Streams, m.signals)
 		return err
 	}
 	pass := m.Plan.Passes[run.Pass-1]
 	request := inject.Request{
-		Results: m.results, Job: m.job, Run: run.Run, Pass: run.Pass,
+		Results: m.results, Job: m.manifest.Job, Run: run.Run, Pass: run.Pass,
 		Backend: m.Plan.Backend, Events: pass.Events, EveryGPU: pass.EveryGPU,
 		Rows: m.Kernels || !pass.Filter.IsZero(), Filter: pass.Filter, Interval: m.Interval,
 	}
-	l := &listener{measurement: m, run: run, began: time.Now(), processes: map[string]*Process{}}
+	l := &listener{measurement: m, run: run, began: time.Now(), running: map[string]*result.Process{}}
 	if m.Plan.Library.Mode() == counters.Intercept {
 		return l.intercept(request)
 	}
 	return l.sample(ctx, request)
 }
 
-// listener fills in a Run from what its meters tell.
+// listener fills in one execution from the journal entries of its meters.
 type listener struct {
 	*measurement
 	began time.Time
 
-	mu        sync.Mutex // covers the rest, but for the run's Ending
-	run       *Run
-	processes map[string]*Process
+	mu  sync.Mutex // Covers the rest, except for the run's Ending.
+	run *result.Execution
+	// running holds the processes that have said hello and have not ended, by their journals.
+	running map[string]*result.Process
 }
 
+// sample runs the command while a meter in this process counts the GPUs.
 func (l *listener) sample(ctx context.Context, request inject.Request) error {
-	request.Program = filepath.Base(l.path)
-	tell := func(e inject.Entry) { l.hear("", e) }
-	meter, err := inject.Start(ctx, l.Plan.Library, request, tell)
+	l.run.ID = result.NewName()
+	request.ID, request.Program = l.run.ID, l.manifest.Program
+	meter, err := inject.Start(ctx, l.Plan.Library, request, func(e inject.Entry) { l.handle("", e) })
 	switch {
 	case err == nil:
 		defer meter.Stop()
 	case errors.Is(err, counters.ErrBusy):
-		// The other ranks of a job would wait for this one for ever.
-		request.Refused(err, tell)
+		// The command must run all the same, or the other ranks of its job would wait for ever.
+		l.handle("", inject.Failure(err))
 	default:
 		return err
 	}
@@ -99,6 +66,7 @@ func (l *listener) sample(ctx context.Context, request inject.Request) error {
 	return err
 }
 
+// intercept runs the command with libwavecount, which counts in each of its processes.
 func (l *listener) intercept(request inject.Request) (err error) {
 	if request.Journals, err = os.MkdirTemp(l.scratch, "journals-"); err != nil {
 		return err
@@ -107,22 +75,20 @@ func (l *listener) intercept(request inject.Request) (err error) {
 	if err != nil {
 		return err
 	}
-	inject.Displace(l.Env)
+	inject.WarnOuterStat(l.Env)
 	stop := l.follow(request.Journals)
 	l.run.Ending, err = execute(l.path, l.Command, env, l.Streams, l.signals)
 	stop()
-	if err != nil {
-		return err
-	}
-	for journal, p := range l.processes {
-		if !p.ended && !p.Idle {
-			l.hear(journal, inject.Entry{Problem: inject.Unfinished})
+	for journal, p := range l.running {
+		if !p.Idle {
+			l.stillWriting = true
+			l.handle(journal, inject.Entry{Problem: result.Unfinished})
 		}
 	}
-	return nil
+	return err
 }
 
-// follow reads the journals until stop, which reads the rest.
+// follow reads the journals in the background. The returned function reads what is left.
 func (l *listener) follow(dir string) (stop func()) {
 	follower := inject.Follow(dir)
 	quit, done := make(chan struct{}), make(chan struct{})
@@ -130,16 +96,16 @@ func (l *listener) follow(dir string) (stop func()) {
 		defer close(done)
 		ticker := time.NewTicker(pollPeriod)
 		defer ticker.Stop()
-		var told string
+		var lastError string
 		for last := false; !last; {
 			select {
 			case <-ticker.C:
 			case <-quit:
 				last = true
 			}
-			if err := follower.Poll(l.hear); err != nil && err.Error() != told {
-				told = err.Error()
-				l.hear("", inject.Entry{Problem: told})
+			if err := follower.Poll(l.handle); err != nil && err.Error() != lastError {
+				lastError = err.Error()
+				l.handle("", inject.Entry{Problem: lastError})
 			}
 		}
 	}()
@@ -149,37 +115,34 @@ func (l *listener) follow(dir string) (stop func()) {
 	}
 }
 
-// hear takes an entry of a journal, or without one an entry of our own.
-func (l *listener) hear(journal string, e inject.Entry) {
+// handle takes one entry of a process's journal. An entry from this process has no journal.
+func (l *listener) handle(journal string, e inject.Entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if e.Hello != nil {
-		l.processes[journal] = &Process{Process: *e.Hello, Idle: true}
-		l.run.Processes = append(l.run.Processes, l.processes[journal])
-	}
-	p := l.processes[journal]
-	switch problem := safetext.Clean(e.Problem); {
+	switch p, problem := l.running[journal], safetext.Clean(e.Problem); {
+	case e.Hello != nil:
+		e.Hello.Idle = true
+		l.running[journal], l.run.Processes = e.Hello, append(l.run.Processes, e.Hello)
 	case e.Interval != nil:
-		l.interval(p, e.Interval)
+		l.addIntervalLocked(p, e.Interval)
 	case problem != "" && p == nil:
 		l.run.Problems = append(l.run.Problems, problem)
-		if rank, _, ok := result.Rank(); ok {
-			problem = fmt.Sprintf("rank %d: %s", rank, problem)
+		if rank := l.manifest.Rank; rank != nil {
+			problem = fmt.Sprintf("rank %d: %s", *rank, problem)
 		}
 		l.say(problem)
 	case problem != "":
 		p.Problems, p.Idle = append(p.Problems, problem), false
 		l.say(p.String() + ": " + problem)
-	case p != nil:
-		p.Idle, p.ended = p.Idle && !e.Began, e.End
+	case e.Began && p != nil:
+		p.Idle = false
+	case e.End:
+		delete(l.running, journal)
 	}
 }
 
-func (l *listener) interval(p *Process, told *inject.Interval) {
-	interval := Interval{From: told.Start.Sub(l.began).Seconds(), To: told.End.Sub(l.began).Seconds()}
-	for _, v := range told.Values {
-		interval.Values = append(interval.Values, Reading{v.Event, report.Number{Number: v.Value}})
-	}
+func (l *listener) addIntervalLocked(p *result.Process, counted *inject.Interval) {
+	interval := result.Interval{From: counted.Start.Sub(l.began).Seconds(), To: counted.End.Sub(l.began).Seconds(), Values: counted.Values}
 	if p != nil {
 		interval.PID = p.PID
 	}

@@ -40,13 +40,12 @@ func TestSamplingCountsWhatRunsMeanwhile(t *testing.T) {
 	require.NoError(t, err)
 	plan, err := stat.NewPlan(t.Context(), lib, request, t.Output())
 	require.NoError(t, err)
-	outcome, err := stat.Measure(t.Context(), stat.Options{
+	got, err := stat.Measure(t.Context(), stat.Options{
 		Command: []string{"echo"}, Env: os.Environ(), Streams: stat.Streams{Out: onWrite(launch), Err: io.Discard},
 		Plan: plan, Repeats: 2, Interval: time.Millisecond,
 	})
 	require.NoError(t, err)
 
-	got := outcome.Result()
 	require.Len(t, got.Totals, 1)
 	assert.Equal(t, "1024", got.Totals[0].Value.Digits())
 	assert.False(t, got.Incomplete, got.Notes)
@@ -61,8 +60,8 @@ func TestSamplingCountsWhatRunsMeanwhile(t *testing.T) {
 }
 
 func TestACommandRunsWithoutAPlan(t *testing.T) {
-	outcome, err := stat.Measure(t.Context(), stat.Options{Command: []string{"sh", "-c", "exit $CODE"}, Env: []string{"CODE=9"}})
+	got, err := stat.Measure(t.Context(), stat.Options{Command: []string{"sh", "-c", "exit $CODE"}, Env: []string{"CODE=9"}})
 	require.NoError(t, err)
-	assert.Equal(t, 9, outcome.ExitCode)
-	assert.Empty(t, outcome.Result().NotCounted)
+	assert.Equal(t, 9, got.ExitCode)
+	assert.Empty(t, got.NotCounted)
 }

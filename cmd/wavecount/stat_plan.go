@@ -1,0 +1,80 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/passes"
+	"github.com/wavecount/wavecount/cmd/wavecount/internal/stat"
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/cli"
+	"github.com/wavecount/wavecount/internal/collective"
+	"github.com/wavecount/wavecount/internal/inject"
+)
+
+const emuIsBlind = "nothing was counted: emu, the software GPU, lives inside one Go program and sees no other process"
+
+// plan opens the backend and fills in what is to be counted. Release closes the backend.
+func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
+	var input string
+	if len(s.inputs) > 0 {
+		input = s.inputs[0]
+	}
+	events := passes.Names(slices.Concat(s.events, s.pmc))
+	if err := stat.CheckNames(events); err != nil {
+		return nil, err
+	}
+	request, err := passes.Read(input, events, cmd.ErrOrStderr())
+	if err != nil {
+		return nil, err
+	}
+	if s.options.Kernels || request.Filtered() {
+		if s.Mode == counters.Sampling {
+			return nil, cli.Usage(errors.New("sampling mode cannot tell kernels apart, as --kernels and kernel filters must; use --mode intercept"))
+		}
+		s.Mode = counters.Intercept
+	}
+
+	session, err := s.Open(cmd, counters.WithKeepWarm(0))
+	if err != nil {
+		return nil, err
+	}
+	// The report is printed before this runs, and a failure must not hide the command's exit code.
+	release = func() { _ = session.Close() }
+	s.options.Plan, err = stat.NewPlan(cmd.Context(), session.Library, request, cmd.ErrOrStderr())
+	if err == nil && session.Mode() == counters.Intercept {
+		if s.options.Library, err = inject.FindLibrary(); err != nil {
+			err = fmt.Errorf("intercept mode loads a library into the command, and --mode sampling does not: %w", err)
+		}
+	}
+	if err != nil {
+		release()
+		return nil, err
+	}
+	if session.Emu != nil {
+		s.options.Plan.Blind = emuIsBlind
+	}
+	return release, nil
+}
+
+// planCollectives takes the place of plan with --collectives. That flag by itself leaves the GPU's
+// counters alone, so they are planned only if another flag asks for them.
+func (s *statCommand) planCollectives(cmd *cobra.Command) (release func(), err error) {
+	if s.options.Library, err = inject.FindLibrary(); err != nil {
+		return nil, fmt.Errorf("--collectives loads a plugin into the command: %w", err)
+	}
+	if other := os.Getenv(collective.PluginVariable); other != "" && other != s.options.Library {
+		return nil, cli.Usage(fmt.Errorf("NCCL and RCCL load one profiler, and %s names %q; unset it", collective.PluginVariable, other))
+	}
+	if !slices.ContainsFunc([]string{"events", "pmc", "input", "kernels", "interval", "mode"}, cmd.Flags().Changed) {
+		return func() {}, nil
+	}
+	if release, err = s.plan(cmd); err == nil && s.options.Plan.Library.Mode() == counters.Intercept {
+		cmd.PrintErrln("warning: intercept mode can deadlock kernels that wait for each other, as collectives do; sampling mode cannot")
+	}
+	return release, err
+}

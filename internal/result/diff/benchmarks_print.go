@@ -1,0 +1,78 @@
+package diff
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/wavecount/wavecount/internal/text/table"
+)
+
+// Print writes a table for each package and target, and then the outcome.
+func (r *Benchmarks) Print(w io.Writer) error {
+	var text strings.Builder
+	var t *table.Table
+	counts := map[Verdict]int{}
+	for i, row := range r.Rows {
+		if t == nil {
+			t = table.New("", table.Left("benchmark", "unit", "old", "new", "change", "rule", "verdict"))
+		}
+		change, rule := "-", "-"
+		if row.Old != nil && row.New != nil {
+			change, rule = row.movement().String(), r.ruleText(row.Exact)
+		}
+		if row.P != nil {
+			rule += fmt.Sprintf(", p=%.3f", *row.P)
+		}
+		t.Row(row.Benchmark, row.Unit, formatSample(row.Old), formatSample(row.New), change, rule, string(row.Verdict))
+		counts[row.Verdict]++
+		if i+1 == len(r.Rows) || r.Rows[i+1].heading() != row.heading() {
+			text.WriteString(row.heading() + t.String() + "\n")
+			t = nil
+		}
+	}
+
+	var parts []string
+	for _, verdict := range []Verdict{Regressed, Missing, Improved, Changed, Added, Same} {
+		if counts[verdict] > 0 {
+			parts = append(parts, fmt.Sprintf("%s %d", verdict, counts[verdict]))
+		}
+	}
+	outcome := "FAILED"
+	if r.Passed {
+		outcome = "passed"
+	}
+	fmt.Fprintf(&text, "%s: %s\n", outcome, strings.Join(parts, ", "))
+	if r.FailedRun != "" {
+		fmt.Fprintf(&text, "The new run failed: %s\n", r.FailedRun)
+	} else if counts[Missing] > 0 && !r.Passed {
+		fmt.Fprintln(&text, "If results were removed on purpose, record the baseline again or pass --allow-missing.")
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+func (row *Row) heading() string {
+	var text string
+	if row.Package != "" {
+		text += "pkg: " + row.Package + "\n"
+	}
+	if row.Target != "" {
+		text += "on: " + row.Target + "\n"
+	}
+	return text
+}
+
+// formatSample writes a count in full, since a difference of one may decide the verdict.
+func formatSample(value *float64) string {
+	switch {
+	case value == nil:
+		return "-"
+	case math.Abs(*value) >= 1e4:
+		return strconv.FormatFloat(*value, 'f', -1, 64)
+	default:
+		return strconv.FormatFloat(*value, 'g', 6, 64)
+	}
+}

@@ -1,0 +1,168 @@
+package diff
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"math"
+	"regexp"
+	"strings"
+
+	"golang.org/x/perf/benchfmt"
+	"golang.org/x/perf/benchunit"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/wavecount/wavecount/internal/text/safetext"
+)
+
+const (
+	// maxBytes is far more than benchmarks print, and stops a wrong file early.
+	maxBytes = 64 << 20
+	// maxLine is the longest line that benchfmt can read. A longer one must be a log message.
+	maxLine = bufio.MaxScanTokenSize - 2
+)
+
+// Results are the measurements in one output of `go test -bench`.
+type Results struct {
+	// Warnings name lines that were skipped.
+	Warnings []string
+
+	name    string
+	samples []sample
+	units   benchfmt.UnitMetadataMap
+	failure string // The first line that shows that the run failed.
+}
+
+// key names a row of a comparison. The target is the backend, GPU and mode that were measured.
+type key struct{ pkg, benchmark, unit, target string }
+
+type sample struct {
+	key
+	value float64
+}
+
+var (
+	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	failed   = regexp.MustCompile(`^(FAIL($|\t| +\S+ +(\[|[\d.]+s$))|panic: |fatal error: )|--- FAIL: `)
+	// go test prints a benchmark's padded name and a tab before it runs, and the
+	// figures after it. What the benchmark prints comes between the two.
+	begun   = regexp.MustCompile(`^Benchmark\S* *(\t|$)`)
+	figures = regexp.MustCompile(`(?:^|\s)\d+\t *[\d.]+ \S+(?:\t *\S+ \S+)*$`)
+	// procs is the GOMAXPROCS that go test appends to a name, unless it is 1.
+	procs = regexp.MustCompile(`-\d+$`)
+)
+
+// ReadBenchmarks reads benchmark output, as UTF-8 or as the UTF-16 that PowerShell's
+// redirection writes. The name is for messages.
+func ReadBenchmarks(name string, r io.Reader) (*Results, error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if len(data) > maxBytes {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB; is it the output of `go test -bench`?", name, maxBytes>>20)
+	}
+	results := &Results{name: name}
+	lines := strings.Split(lineEnds.Replace(string(data)), "\n")
+	for i, line := range lines {
+		line = strings.TrimRight(line, " \t") // A trailing blank would become part of a package's name.
+		if results.failure == "" && failed.MatchString(line) {
+			results.failure = fmt.Sprintf("%s: line %d: %.200s", name, i+1, safetext.Clean(strings.Join(strings.Fields(line), " ")))
+		}
+		lines[i] = line
+	}
+	rejoin(lines)
+	for i, line := range lines {
+		if len(line) > maxLine && !strings.HasPrefix(line, "Benchmark") {
+			lines[i] = ""
+		}
+	}
+
+	reader := benchfmt.NewReader(strings.NewReader(strings.Join(lines, "\n")), name)
+	for reader.Scan() {
+		switch record := reader.Result().(type) {
+		case *benchfmt.Result:
+			err = results.add(record)
+		case *benchfmt.SyntaxError:
+			err = results.skipLine(record, lines[record.Line-1])
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := reader.Err(); err != nil {
+		return nil, fmt.Errorf("%w; is it the output of `go test -bench`?", err)
+	}
+	results.units = reader.Units()
+	if results.samples == nil && results.failure == "" {
+		return nil, fmt.Errorf("%s holds no benchmark results; write them with `go test -run '^$' -bench . >FILE`, without -json", name)
+	}
+	return results, nil
+}
+
+// rejoin repairs the results that a benchmark's own printing has split into a name on one line and
+// figures on a later one. They would otherwise be skipped, and a baseline would silently lack them.
+func rejoin(lines []string) {
+	name, at := "", 0 // The benchmark whose figures are yet to come, and its line.
+	for i, line := range lines {
+		head := begun.FindString(line)
+		if head != "" {
+			name, at = strings.TrimSpace(head), i
+		}
+		if name == "" {
+			continue
+		}
+		if tail := figures.FindString(line[len(head):]); tail != "" {
+			lines[at] = ""
+			lines[i], name = name+"\t"+tail, ""
+		}
+	}
+}
+
+func (r *Results) add(result *benchfmt.Result) error {
+	var target []string
+	for _, setting := range []string{"backend", "gpu", "mode"} {
+		if value := result.GetConfig(setting); value != "" {
+			target = append(target, value)
+		}
+	}
+	k := key{pkg: safetext.Clean(result.GetConfig("pkg")), benchmark: safetext.Clean(result.Name.String()), target: safetext.Clean(strings.Join(target, ", "))}
+	for _, v := range result.Values {
+		if math.IsNaN(v.Value) || math.IsInf(v.Value, 0) {
+			_, line := result.Pos()
+			return fmt.Errorf("%s: line %d: %s is %v, which cannot be compared", r.name, line, safetext.Clean(v.Unit), v.Value)
+		}
+		_, unit := benchunit.Tidy(1, v.Unit) // benchfmt normalizes units, but not that of a zero.
+		k.unit = safetext.Clean(unit)
+		r.samples = append(r.samples, sample{k, v.Value})
+	}
+	return nil
+}
+
+// skipLine deals with a line that benchfmt could not parse. A log message that only begins like a
+// result gets a warning. A damaged result is an error, since dropping it could hide a regression.
+func (r *Results) skipLine(problem *benchfmt.SyntaxError, line string) error {
+	text := fmt.Sprintf("%s: line %d: %s", r.name, problem.Line, safetext.Clean(problem.Msg))
+	switch {
+	case r.failure != "":
+	case strings.HasPrefix(line, "Benchmark") && strings.Contains(line, "/op"):
+		return fmt.Errorf("%s; the line is cut short or has other output in it, so record the file again", text)
+	default:
+		r.Warnings = append(r.Warnings, text+"; the line is ignored")
+	}
+	return nil
+}
+
+// commonProcs returns the suffix, such as "-8", that every benchmark has.
+func (r *Results) commonProcs() string {
+	var common string
+	for i, s := range r.samples {
+		suffix := procs.FindString(s.benchmark)
+		if i > 0 && suffix != common {
+			return ""
+		}
+		common = suffix
+	}
+	return common
+}

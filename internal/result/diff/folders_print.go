@@ -1,0 +1,59 @@
+package diff
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/wavecount/wavecount/internal/result/report"
+	"github.com/wavecount/wavecount/internal/text/table"
+)
+
+// detailRows is how many changes of kernels, and of regions, the text lists for each counter.
+const detailRows = 10
+
+// Print writes the comparison as text.
+func (d *Folders) Print(w io.Writer) error {
+	t := table.New("  ", table.Right("counter", "old", "new", "change", "rule"), table.Left("verdict"))
+	for _, c := range d.Totals {
+		t.Row(append(c.cells(), d.ruleText(c.Exact), string(c.Verdict))...)
+	}
+	outcome := "passed"
+	if d.FailedRun != "" {
+		outcome = "FAILED: the new measurement is incomplete: " + d.FailedRun
+	} else if !d.Passed {
+		outcome = "FAILED: a total regressed or is missing"
+	}
+	_, err := fmt.Fprintf(w, "Totals\n%s%s%s\n%s\n", t, listChanges("Kernels", "kernel", d.Kernels), listChanges("Regions", "region", d.Regions), outcome)
+	return err
+}
+
+func (c *Change) cells() []string {
+	old, now, change := c.Old.String(), c.New.String(), "-"
+	if c.Counter == report.ByTime {
+		old, now = report.FormatTime(c.Old.Value), report.FormatTime(c.New.Value)
+	}
+	if c.Old.Value.Defined() && c.New.Value.Defined() {
+		change = c.movement().String()
+	}
+	return []string{c.Counter, old, now, change}
+}
+
+func listChanges(what, nameHeading string, all []Change) string {
+	if len(all) == 0 {
+		return ""
+	}
+	t := table.New("  ", table.Right("counter", "old", "new", "change"), table.Left(nameHeading))
+	shown, ofCounter := 0, map[string]int{}
+	for _, c := range all {
+		ofCounter[c.Counter]++
+		if ofCounter[c.Counter] <= detailRows {
+			t.Row(append(c.cells(), report.Shorten(c.Name))...)
+			shown++
+		}
+	}
+	title := "\n" + what + " that changed"
+	if shown < len(all) {
+		title += fmt.Sprintf(" (the largest %d of %d changes)", shown, len(all))
+	}
+	return title + "\n" + t.String()
+}

@@ -1,0 +1,108 @@
+// Package diff decides whether a new measurement is worse than an old one. It compares either two
+// outputs of `go test -bench` or two result folders, and judges both by the rule in this file.
+package diff
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/wavecount/wavecount/internal/eventname"
+)
+
+// Options say what a comparison tolerates.
+type Options struct {
+	// Threshold is the percentage by which a noisy quantity may get worse.
+	Threshold float64
+	// Time includes times and, for benchmarks, go test's own throughput and allocations.
+	Time bool
+	// Ignore names the counters or units to leave out. A unit may lack its "/op".
+	Ignore []string
+	// AllowMissing passes a result that only the old side has.
+	AllowMissing bool
+	// AnyDevice compares results of different backends, GPUs or modes.
+	AnyDevice bool
+}
+
+func (o Options) ignores(name string) bool {
+	return slices.ContainsFunc(o.Ignore, func(ignored string) bool {
+		return slices.Contains([]string{name, strings.TrimSuffix(name, "/op")}, ignored) || eventname.Counter(ignored) == name
+	})
+}
+
+// fails reports whether a verdict fails the whole comparison.
+func (o Options) fails(v Verdict) bool { return v == Regressed || v == Missing && !o.AllowMissing }
+
+// Verdict is the outcome for one quantity.
+type Verdict string
+
+// The verdicts. Regressed fails a comparison, and by default so does Missing. Changed is for a
+// quantity of which neither more nor less is better, such as a ratio.
+const (
+	Same      Verdict = "same"
+	Improved  Verdict = "improved"
+	Regressed Verdict = "regressed"
+	Changed   Verdict = "changed"
+	Missing   Verdict = "missing"
+	Added     Verdict = "added"
+)
+
+// Outcome is what every comparison says first in its JSON.
+type Outcome struct {
+	Version   int     `json:"version"`
+	Passed    bool    `json:"passed"`
+	Threshold float64 `json:"threshold_percent"`
+	// FailedRun says why the new side cannot be trusted, if it cannot. That fails the comparison.
+	FailedRun string `json:"failed_run,omitempty"`
+}
+
+func newOutcome(o Options, failedRun string) Outcome {
+	return Outcome{Version: 1, Passed: failedRun == "", Threshold: o.Threshold, FailedRun: failedRun}
+}
+
+// ruleText names the rule by which a quantity was judged.
+func (o Outcome) ruleText(exact bool) string {
+	if exact {
+		return "exact"
+	}
+	return fmt.Sprintf("%g%%", o.Threshold)
+}
+
+// The directions in which a quantity can get better. They have the values that benchfmt uses.
+const (
+	lowerIsBetter   = -1
+	neitherIsBetter = 0
+	higherIsBetter  = +1
+)
+
+// movement is how a quantity that both sides have has moved.
+type movement struct {
+	old, rise float64
+}
+
+// verdict judges a movement, of which so many percent of the old value are tolerated.
+func (m movement) verdict(tolerated float64, better int) Verdict {
+	switch {
+	case math.Abs(m.rise)*100 <= tolerated*math.Abs(m.old):
+		return Same
+	case better == neitherIsBetter:
+		return Changed
+	case (m.rise > 0) == (better == higherIsBetter):
+		return Improved
+	default:
+		return Regressed
+	}
+}
+
+// String gives the rise in percent or, where that would round to nothing or have no base, as it is.
+func (m movement) String() string {
+	switch percent := 100 * m.rise / math.Abs(m.old); {
+	case m.rise == 0:
+		return "0"
+	case math.Abs(percent) < 0.01 || m.old == 0:
+		return fmt.Sprintf("%+.6g", m.rise)
+	default:
+		return fmt.Sprintf("%+.2f%%", percent)
+	}
+}

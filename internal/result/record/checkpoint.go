@@ -1,0 +1,62 @@
+package record
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"io"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/atomicfile"
+	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/result/format"
+	"github.com/wavecount/wavecount/internal/text/safetext"
+)
+
+// Checkpoint writes the summary alone, with the counts that have arrived so far, for a process
+// that may never reach [Recorder.Stop]. It does not wait for the GPU. The summary is marked as
+// unfinished, and has no totals while they are all zero.
+//
+// It returns the set's failure if the set has failed, and otherwise any failure to write.
+func (r *Recorder) Checkpoint() error {
+	r.checkpoints.Lock()
+	defer r.checkpoints.Unlock()
+	if r.stopping.Load() {
+		return nil
+	}
+	sums, _, failure := r.set.PeekSums()
+
+	r.mu.Lock()
+	if anyCounted(sums.Values()) {
+		r.summary.Totals, r.summary.TotalSums = r.summary.store(sums)
+	}
+	kernels := r.kernelTotalsLocked()
+	s := r.summary.Summary
+	s.Kernels, s.Error = kernels, result.Unfinished
+	if known := multi.Join(failure, r.failure); known != nil {
+		s.Error = safetext.Clean(known.Error()) + "; also: " + s.Error
+	}
+	r.mu.Unlock()
+	s.DroppedRows = r.set.DroppedKernels()
+
+	// A program that leaves the GPU idle should not have the same file written again and again.
+	state, err := json.Marshal(s)
+	if err == nil && !bytes.Equal(state, r.checkpoints.written) {
+		s.End = time.Now()
+		err = atomicfile.Write(filepath.Join(r.dir, format.RegionsFile), func(w io.Writer) error {
+			return format.WriteSummary(w, &s, &format.CallLog{})
+		})
+	}
+	if err == nil {
+		r.checkpoints.written = state
+	}
+	return cmp.Or(failure, err)
+}
+
+func anyCounted(values []counters.Value) bool {
+	return slices.ContainsFunc(values, func(v counters.Value) bool { return v.Float64() > 0 })
+}

@@ -1,0 +1,93 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/wavecount/wavecount/internal/eventname"
+)
+
+// Kernels and regions can be ranked by these, and by any counter that adds up.
+const (
+	ByTime  = "time"
+	ByCalls = "calls"
+)
+
+// Options says which kernels and regions are shown.
+type Options struct {
+	// Top is how many kernels and how many regions are listed. 0 lists them all.
+	Top int
+	// Sort is a counter, [ByTime] or [ByCalls]. The default is the first counter that adds up.
+	Sort string
+}
+
+// SortKey returns the exact key that a user's [Options.Sort] stands for, or why there is none.
+func (r *Report) SortKey(name string) (string, error) {
+	var usable []string
+	for _, c := range r.Counters {
+		if c.Additive {
+			usable = append(usable, c.Name)
+		}
+	}
+	usable = append(usable, ByTime, ByCalls)
+	if name == "" {
+		// The default must be a counter that kernels have, which a CPU's counter is not.
+		i := slices.IndexFunc(usable, func(key string) bool {
+			return len(r.Kernels) == 0 || slices.ContainsFunc(r.Kernels, func(k Kernel) bool { return k.By(key).Counted() })
+		})
+		return usable[max(i, 0)], nil
+	}
+	if name == "launches" {
+		name = ByCalls
+	}
+	for _, key := range usable {
+		if strings.EqualFold(key, name) || key == eventname.Counter(name) {
+			return key, nil
+		}
+	}
+	return "", fmt.Errorf("cannot rank by %.80q, which is not here or is a ratio; use one of %s", name, strings.Join(usable, ", "))
+}
+
+// By returns the kernel's figure for a counter, [ByTime] or [ByCalls].
+func (k Kernel) By(key string) Figure {
+	switch key {
+	case ByTime:
+		return k.Time
+	case ByCalls:
+		return k.Launches
+	default:
+		return k.Values[key]
+	}
+}
+
+// By returns the region's inclusive figure for a counter, [ByTime] or [ByCalls].
+func (g Region) By(key string) Figure {
+	return Kernel{Launches: g.Calls, Time: g.Time, Values: g.Inclusive}.By(key)
+}
+
+// largest returns the indexes of the entries with the largest figures for a key, largest first.
+// A limit of 0 means all of them.
+func largest[Entry interface{ By(string) Figure }](entries []Entry, key string, limit int) []int {
+	order, sizes := make([]int, len(entries)), make([]float64, len(entries))
+	for i, entry := range entries {
+		order[i], sizes[i] = i, entry.By(key).Size()
+	}
+	slices.SortFunc(order, func(a, b int) int { return cmp.Or(cmp.Compare(sizes[b], sizes[a]), cmp.Compare(a, b)) })
+	return order[:min(len(order), cmp.Or(limit, len(order)))]
+}
+
+// SortKernels puts the kernels in the order that the text has, and keeps the top ones.
+func (r *Report) SortKernels(o Options) error {
+	key, err := r.SortKey(o.Sort)
+	if err != nil {
+		return err
+	}
+	sorted := []Kernel{}
+	for _, i := range largest(r.Kernels, key, o.Top) {
+		sorted = append(sorted, r.Kernels[i])
+	}
+	r.Kernels = sorted
+	return nil
+}
