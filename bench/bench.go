@@ -37,13 +37,13 @@ type B struct {
 	meter *meter
 }
 
-// Count counts events from now on, and reports them when the benchmark ends: an additive event for
-// each iteration, and a ratio over all of them. It resets the timer. With no events it takes those
-// of gpu:::waves, bytes_read, bytes_written and instructions that the first GPU can count in one
-// pass.
+// Count resets the timer, counts events from now on, and reports them when the benchmark ends. An
+// event whose values add up is reported for each iteration, and a ratio over all the iterations. If
+// no events are named, it counts those of gpu:::waves, bytes_read, bytes_written and instructions
+// that the first GPU can count in one pass.
 //
-// Call it within the function that has the loop, so within b.Run if that is used. Any failure to
-// count fails the benchmark.
+// Call it within the function that has the loop, so within [testing.B.Run] if that is used. Any
+// failure to count fails the benchmark.
 func Count(b *testing.B, lib *counters.Library, events ...string) *B {
 	b.Helper()
 	return &B{B: b, meter: newMeter(b, func() int { return b.N }, os.Stdout, lib, events)}

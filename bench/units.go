@@ -81,7 +81,7 @@ func announce(w io.Writer, lib *counters.Library, events []counters.Event, units
 	for i, e := range events {
 		line := "Unit " + units[i]
 		if e.Additive {
-			line += " better=lower" // a ratio may be better either way
+			line += " better=lower" // a ratio gets no direction, since either may be better
 		}
 		if e.Deterministic {
 			line += " assume=exact"

@@ -16,7 +16,7 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// The missed-read report: each kernel showed up one read late.
+// This replays a bug report against PAPI, in which each kernel showed up one read late.
 func TestReadsDoNotLag(t *testing.T) {
 	inBothModes(t, func(t *testing.T, mode counters.Mode) {
 		r := newRig(t, mode)
@@ -35,8 +35,8 @@ func TestReadsDoNotLag(t *testing.T) {
 	})
 }
 
-// The kernel has finished and the flush has returned, which is all that PAPI's
-// reporter could arrange. Only the drain step can still hold Read back.
+// The kernel has finished and the flush has returned, which is all that a user of PAPI can
+// arrange. The record has still not arrived, so only the drain keeps Read from missing it.
 func TestReadWaitsForARecordThatTrailsTheFlush(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, counters.Intercept)

@@ -14,7 +14,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// addWaves is the waves of add, as in the missed-read report.
+// addWaves is the number of waves in one launch of the kernel add.
 const addWaves = 16384
 
 var (

@@ -23,8 +23,8 @@ func newScriptedRig(t *testing.T, mode counters.Mode, script *scripted, options 
 	return r
 }
 
-// stick makes a driver call hang until the function returned is called.
-func (r *rig) stick(script *scripted, call string) (unstick func()) {
+// hang blocks a driver call until the function returned is called.
+func (r *rig) hang(script *scripted, call string) (unstick func()) {
 	stuck, unstick := context.WithCancel(context.Background())
 	r.t.Cleanup(unstick)
 	script.on(call, func() error {
@@ -94,7 +94,7 @@ func TestOpenGivesUpOnADriverThatHangs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, ctx: t.Context()}
 		script := &scripted{Device: emu.New()}
-		r.stick(script, "open")
+		r.hang(script, "open")
 		begin := time.Now()
 		lib, err := counters.Open(r.within(time.Second), counters.WithDriver(script))
 		require.ErrorIs(t, err, context.DeadlineExceeded)
@@ -127,7 +127,7 @@ func TestAnAbandonedStartGivesItsClaimBack(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			script := new(scripted)
 			r := newScriptedRig(t, mode, script)
-			unstick := r.stick(script, "claim")
+			unstick := r.hang(script, "claim")
 			require.ErrorIs(t, r.set().Start(r.within(time.Second)), context.DeadlineExceeded)
 			unstick()
 			synctest.Wait()
@@ -323,7 +323,7 @@ func TestCloseSaysWhatItAbandoned(t *testing.T) {
 			script := new(scripted)
 			r := newScriptedRig(t, mode, script)
 			set := r.start()
-			unstick := r.stick(script, "read")
+			unstick := r.hang(script, "read")
 			r.run(add)
 			_, err := set.Read(r.within(time.Second))
 			require.ErrorIs(t, err, context.DeadlineExceeded, "the caller's deadline holds over a stuck vendor call")

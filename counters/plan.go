@@ -11,7 +11,7 @@ import (
 	"github.com/wavecount/wavecount/internal/limits"
 )
 
-// splitLimit is the largest set for which a conflict is answered with a split.
+// splitLimit is the largest set for which the error of a conflict suggests a split into passes.
 const splitLimit = 64
 
 // plan lays out the raw counters of some events in one slice of sums, device after device. It never

@@ -72,7 +72,7 @@ func (s *EventSet) readLocked(ctx context.Context) (*plan, []uint64, error) {
 	return r.plan, s.sums, err
 }
 
-// unlocked runs f without the mutex, which the caller holds.
+// unlocked releases the mutex, which the caller must hold, runs f, and takes the mutex again.
 func (s *EventSet) unlocked(f func() error) error {
 	s.mu.Unlock()
 	defer s.mu.Lock()

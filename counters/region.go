@@ -18,8 +18,8 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// ErrMisnested means that regions were not ended in the reverse order of their beginnings, each by
-// the goroutine that began it.
+// ErrMisnested means that regions were not ended innermost first, each by the goroutine that began
+// it.
 var ErrMisnested = errors.New("misnested regions")
 
 var errRegionsClosed = fmt.Errorf("the regions are %w", ErrClosed)

@@ -84,7 +84,7 @@ func TestTheWatchdogEndsWaitsOnAStuckVendorCall(t *testing.T) {
 			set := r.start()
 			r.pass(time.Hour)
 			r.reads(set, 0)
-			unstick := r.stick(script, "read")
+			unstick := r.hang(script, "read")
 			r.block("endless")
 			_, err := set.Read(r.ctx)
 			require.ErrorIs(t, err, counters.ErrStalled)

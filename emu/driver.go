@@ -14,8 +14,8 @@ const narrowPoll = 10 * time.Millisecond
 // Name returns "emu". With [Device.Open] it implements [driver.Driver].
 func (d *Device) Name() string { return "emu" }
 
-// Open is called by counters.Open. Several libraries may have a machine open, but as on hardware
-// only one at a time can count on a device.
+// Open is called by [github.com/wavecount/wavecount/counters.Open]. Several libraries may have a
+// machine open, but as on hardware only one at a time can count on a device.
 func (d *Device) Open(context.Context, driver.Config) (driver.Conn, error) {
 	if d.machine.err != nil {
 		return nil, d.machine.err

@@ -79,7 +79,7 @@ func measurePerf(ctx context.Context) {
 	lib := must(counters.Open(ctx, counters.WithBackend("perf")))
 	for _, count := range []int{1, 3} {
 		set := must(lib.NewEventSet(events[:count]...))
-		check(set.SetScope(counters.ThreadScope)) // as PAPI's sets are
+		check(set.SetScope(counters.ThreadScope)) // PAPI's sets count one thread too
 		check(set.Start(ctx))
 		quickReads(ctx, set, fmt.Sprint("read-", count))
 		must(set.Stop(ctx))

@@ -108,8 +108,8 @@ type tallies struct {
 }
 
 // repeat launches and reads on several threads at once. In intercept mode each thread has a set of
-// its own, so every read has one right answer. In sampling mode they share the device, and a read
-// has bounds.
+// its own, so every read has one right answer. In sampling mode they share the device, so a read
+// need only lie between the waves that finished before it and those launched by its end.
 func (p player) repeat(ctx context.Context, rounds, threads int) (err error) {
 	streams := make([]kernels.Stream, threads)
 	for i := range streams {

@@ -45,8 +45,9 @@ type Stream interface {
 	LaunchFault() error
 	// Synchronize waits for this stream, and disturbs no capture on another.
 	Synchronize() error
-	// Capture records what body launches on this stream, in the strictest capture mode. It fails if
-	// the capture was invalidated.
+	// Capture records what body launches on this stream into a graph, without running it. It must
+	// use the vendor's capture mode in which a forbidden call on any thread invalidates the
+	// capture. It fails if the capture was invalidated.
 	Capture(body func() error) (Graph, error)
 	Close() error
 }

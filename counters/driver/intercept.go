@@ -36,8 +36,8 @@ type Interception interface {
 	// instead, so such a driver reports a failure that it can recover from with [Sink.Lose].
 	Synchronize(ctx context.Context, cut Ticket) error
 
-	// Flush hands over the records that the driver holds. Records still on their way inside the
-	// vendor's stack may follow later.
+	// Flush delivers the records that the driver holds. Records that are still inside the vendor's
+	// libraries may follow later.
 	Flush(ctx context.Context) error
 
 	// Close releases the counters. The core first waits for the outstanding tickets, except those
@@ -89,7 +89,7 @@ const (
 	// Held work will not finish until the core calls [Interception.Synchronize], so the watchdog
 	// ignores it. It is a range that is still open, or one that is closed and not yet collected.
 	Held
-	// Finished work has ended on the device, and its record is due.
+	// Finished work has ended on the device, but its record has not been delivered yet.
 	Finished
 )
 
@@ -137,10 +137,12 @@ type Launch struct {
 	// Grid is the number of GPU threads in each dimension, not the number of workgroups.
 	Grid      [3]uint64
 	Workgroup [3]uint32
-	// Stream is the vendor's stream or, where that is not known, its queue.
+	// Stream identifies the work queue of the launch: the vendor's stream or, if that is not known,
+	// the hardware queue.
 	Stream      uint64
 	Correlation uint64
-	// Graph says that the ticket stands for a whole replayed graph.
+	// Graph says that the ticket stands for a whole graph, which is a captured sequence of
+	// launches.
 	Graph bool
 }
 

@@ -59,7 +59,7 @@ func Version() string {
 // about an event name or an argument.
 func Execute(ctx context.Context, root *cobra.Command, args []string) int {
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.SetArgs(append([]string{}, args...)) // nil would mean os.Args
+	root.SetArgs(append([]string{}, args...)) // cobra would replace a nil slice by os.Args
 	began := false
 	markOnRun(root, &began)
 

@@ -17,7 +17,7 @@ type Report struct {
 	Earlier int `json:"earlier_communicators,omitempty"`
 }
 
-// Communicator is what its ranks recorded.
+// Communicator combines the records of all the ranks of one communicator.
 type Communicator struct {
 	ID    string `json:"id"`
 	Name  string `json:"name,omitempty"`

@@ -126,7 +126,7 @@ func (r Row) remarks() (text string) {
 	return strings.TrimSpace(text)
 }
 
-// formatBandwidth never shows a small figure as zero.
+// formatBandwidth writes a small figure with an exponent, so that it does not show as zero.
 func formatBandwidth(x float64) string {
 	if x > 0 && x < 0.01 {
 		return strconv.FormatFloat(x, 'e', 1, 64)

@@ -17,8 +17,8 @@ const maxPatternBytes = 16 << 10
 
 // Filter chooses the launches that a job counts. The zero value chooses all.
 type Filter struct {
-	// Include and Exclude are nil if not given. Each may match anywhere in a kernel's demangled
-	// name.
+	// Include and Exclude are nil if not given. Each may match anywhere in a kernel's name, as it
+	// is written in the source code.
 	Include, Exclude *regexp.Regexp
 	Iterations       Ranges
 }

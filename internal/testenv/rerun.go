@@ -36,7 +36,8 @@ func Rerun(t *testing.T, env []string) {
 	t.Helper()
 	args := SelfArgs(t)
 	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-	// The race detector would otherwise idle for a second as each child exits.
+	// Without this setting, the race detector would otherwise idle for a second as each child
+	// exits.
 	cmd.Env = slices.Concat(env, []string{"GORACE=atexit_sleep_ms=0 " + os.Getenv("GORACE")})
 	out, err := cmd.CombinedOutput()
 	t.Logf("in a child process:\n%s", out)

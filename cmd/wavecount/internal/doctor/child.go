@@ -46,7 +46,7 @@ type child struct {
 	failed error // the first error from writing to w
 }
 
-// begin tells the parent of a step, so that it can say where a child hung.
+// begin tells the parent that a step begins, so that the parent can say where a child hung.
 func (c *child) begin(step string) {
 	c.Step = step
 	text, err := json.Marshal(c.message)

@@ -77,7 +77,7 @@ func (o Options) examine(ctx context.Context, name string) Backend {
 			answer, trouble := o.ask(ctx, request{Backend: name, Mode: mode, Device: &d.Index})
 			trial := answer.Trial
 			trial.Mode = mode.String()
-			if trouble.Reason != "" {
+			if trouble.Reason != "" { // the child crashed or hung, which overrides what it reported
 				trial.Passed, trial.Trouble = false, trouble
 			} else if !trial.Passed {
 				trial.Output = trouble.Output

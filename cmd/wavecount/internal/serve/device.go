@@ -22,13 +22,14 @@ const (
 // so a GPU that hangs delays no other. The time from a set's start to its stop is a period, and the
 // time between two periods is a gap.
 type device struct {
-	lib     *counters.Library
-	config  *Config
-	info    counters.Device
-	name    string
-	columns []column    // nil if the device cannot count
-	wanted  atomic.Bool // false from Release until Reclaim
-	wake    chan struct{}
+	lib      *counters.Library
+	config   *Config
+	info     counters.Device
+	name     string
+	columns  []column    // nil if the device cannot count
+	wanted   atomic.Bool // false from Release until Reclaim
+	released atomic.Bool // true once the counters have been given up after Release
+	wake     chan struct{}
 
 	// The device's goroutine alone uses these.
 	carried    []float64 // the totals of the periods that have ended
@@ -36,8 +37,7 @@ type device struct {
 
 	mu            sync.Mutex // covers the rest
 	period        *period    // nil while not counting
-	released      bool
-	completeUntil time.Time // the totals include all work up to this time
+	completeUntil time.Time  // the totals include all work up to this time
 	inGap         bool
 	gaps          uint64
 	gapTime       time.Duration // the total length of the gaps that have ended
@@ -101,12 +101,12 @@ func (d *device) run(ctx context.Context) {
 func (d *device) reconcile(ctx context.Context) {
 	if !d.wanted.Load() {
 		d.endPeriod(ctx)
-		if d.setReleased(true) {
+		if wasReleased := d.released.Swap(true); !wasReleased {
 			d.config.Log.Printf("%s: released", d.name)
 		}
 		return
 	}
-	d.setReleased(false)
+	d.released.Store(false)
 	if s := d.current(); s != nil {
 		if _, err := d.read(ctx, s); err == nil || onlyWaitEnded(err) {
 			return
@@ -122,13 +122,6 @@ func (d *device) reconcile(ctx context.Context) {
 // counting and loses nothing. If the GPU stays silent, the library's watchdog fails the set later.
 func onlyWaitEnded(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
-}
-
-func (d *device) setReleased(released bool) (changed bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	changed, d.released = d.released != released, released
-	return changed
 }
 
 func (d *device) read(ctx context.Context, s *period) ([]float64, error) {
