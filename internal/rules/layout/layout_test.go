@@ -2,7 +2,9 @@
 package layout
 
 import (
+	"os"
 	"os/exec"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -30,6 +32,58 @@ func list(t *testing.T, args ...string) []string {
 func dependencies(t *testing.T, pkg string) []string {
 	t.Helper()
 	return list(t, "-deps", "-f", "{{if and .DepOnly (not .Standard)}}{{.ImportPath}}{{end}}", module+pkg)
+}
+
+// layers lists the groups of packages from the bottom up, as docs/architecture.md draws them. A
+// group is a folder with all that lies below it, unless a longer entry names a part of it.
+var layers = [][]string{
+	{"counters/driver"},
+	{"internal/atomicfile", "internal/dl", "internal/limits", "internal/multi", "internal/testenv", "internal/text"},
+	{"internal/core", "internal/eventname", "internal/pmcfile"},
+	{"internal/amd", "internal/nvidia"},
+	{"intercept", "sample", "rocprof", "cupti", "emu", "internal/perf"},
+	{"counters"},
+	{"internal/kernels", "internal/timing"},
+	{"internal/collective", "span"},
+	{"internal/result"},
+	{"internal/cli", "internal/inject", "counters/export"},
+	{"cmd/wavecount", "cmd/vecadd-repro", "cmd/libwavecount", "bench", "examples", "internal/rules"},
+}
+
+// groupOf returns the group that a package belongs to, and the index of its layer.
+func groupOf(t *testing.T, pkg string) (group string, layer int) {
+	t.Helper()
+	for i, groups := range layers {
+		for _, candidate := range groups {
+			if strings.HasPrefix(pkg+"/", "./"+candidate+"/") && len(candidate) > len(group) {
+				group, layer = candidate, i
+			}
+		}
+	}
+	require.NotEmpty(t, group, "add %s to the layers, and to docs/architecture.md", pkg)
+	return group, layer
+}
+
+func TestGroupsImportOnlyFromLowerLayers(t *testing.T) {
+	// Each word is a package followed by its imports, with commas between.
+	for _, word := range list(t, "-f", `{{.ImportPath}},{{join .Imports ","}}`, module+"...") {
+		names := strings.Split(word, ",")
+		group, layer := groupOf(t, names[0])
+		for _, imported := range names[1:] {
+			if strings.HasPrefix(imported, "./") {
+				otherGroup, otherLayer := groupOf(t, imported)
+				assert.True(t, otherGroup == group || otherLayer < layer, "%s imports %s", names[0], imported)
+			}
+		}
+	}
+}
+
+func TestTheArchitecturePageNamesEveryGroup(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/architecture.md")
+	require.NoError(t, err)
+	for _, group := range slices.Concat(layers...) {
+		assert.Regexp(t, "(?m)^\\|.*[`/]"+path.Base(group)+"[`/]", string(page))
+	}
 }
 
 func TestTheContractNeedsOnlyTheStandardLibrary(t *testing.T) {
