@@ -6,102 +6,104 @@ import (
 	"strings"
 )
 
-// accumulate() changes how the hardware counts, and the SDK does that only for
-// a derived counter that holds one. It then reports that counter's value and
-// not the accumulated number. AMD's definitions all have the form
+// wrapper is a derived counter whose definition contains accumulate().
 //
-//	holder = reduce(accumulate(LEVEL, RESOLUTION), sum) / other / ...
+// accumulate(LEVEL, RESOLUTION) makes the hardware add up a level, such as the number of waves that
+// are running, over time. The SDK sets that up only when it is asked for a wrapper, and it then
+// reports the wrapper's value and not the accumulated number. AMD's wrappers all have the form
 //
-// so the number is had back, for each dispatch, by asking for the other
-// operands too and undoing the arithmetic. Each step costs at most half a unit
-// in the last place of a float64, so rounding is exact up to about 2^50. Where a
-// divisor is zero the SDK reports 0, and so do we: the divisors count the cycles
-// or the instructions over which the level is accumulated.
-
-// holder is a derived counter that is the product of an accumulated number and
-// of times, divided by over.
-type holder struct {
-	source      *source
-	times, over []*tensor
+//	reduce(accumulate(LEVEL, RESOLUTION), sum) / other / ...
+//
+// so we recover the number for each dispatch, by also asking for the other factors and undoing the
+// arithmetic. Each step is off by at most half a unit in the last place of a float64, so the
+// rounded result is exact up to about 2^50. Where a divisor is zero the SDK reports 0, and so do
+// we, because the divisors count the cycles or instructions over which the level is accumulated.
+type wrapper struct {
+	source                *source
+	multipliers, divisors []*expr
 }
 
-func accumulation(n *syntax, counter *tensor) (*tensor, error) {
-	if counter.op != opName || counter.source.name != n.name || counter.nesting > 0 {
+// accumulation resolves the call n of accumulate on a counter.
+func accumulation(n *syntax, counter *expr) (*expr, error) {
+	if counter.op != opName || counter.nesting > 0 {
 		return nil, fmt.Errorf("%s needs a basic counter", n.text)
 	}
 	if n.resolution == "NONE" {
 		return counter, nil
 	}
-	t := *counter
-	t.op, t.slots = opAccumulate, []slot{{n.name, n.resolution}}
-	t.text = t.slots[0].String()
-	return &t, nil
+	e := *counter
+	e.op, e.slots = opAccumulate, []slot{{n.name, n.resolution}}
+	e.text = e.slots[0].String()
+	return &e, nil
 }
 
-// hold ties an accumulate in the body of a derived counter to that counter. One
-// that it cannot tie is left for flatten to refuse.
-func hold(name string, body *tensor) *tensor {
-	if body.op == opAccumulate {
-		t := *body
-		t.op, t.text = opName, name
-		t.source = &source{name: name, dims: body.source.dims, size: body.source.size, slots: body.slots}
-		return &t
+// markWrapper looks for an accumulate in the definition of the derived counter name, and notes on
+// it how its number is recovered. If the definition has a form that cannot be undone, it notes
+// nothing, and flatten refuses the accumulate.
+func markWrapper(name string, body *expr) *expr {
+	if body.op == opAccumulate { // There is no arithmetic, so this reads like a basic counter.
+		e := *body
+		e.op, e.text, e.source = opName, name, &source{body.source.Source, body.slots}
+		e.source.Name = name
+		return &e
 	}
-	h := &holder{source: &source{name: name, size: 1, slots: body.slots}}
-	var held *tensor
-	var visit func(t *tensor, inverse bool) bool
-	visit = func(t *tensor, inverse bool) bool {
+	w := &wrapper{source: &source{Source{Name: name, Records: 1}, body.slots}}
+	var found *expr
+	// visit collects the factors of e, which divides if inverse is set, and reports whether they
+	// can be undone.
+	var visit func(e *expr, inverse bool) bool
+	visit = func(e *expr, inverse bool) bool {
 		switch {
-		case len(wide(t.axes)) > 0:
+		case len(varying(e.axes)) > 0:
 			return false
-		case !slices.ContainsFunc(t.slots, func(s slot) bool { return s.resolution != "" }):
+		case !slices.ContainsFunc(e.slots, func(s slot) bool { return s.resolution != "" }):
 			if inverse {
-				h.over = append(h.over, t)
+				w.divisors = append(w.divisors, e)
 				return true
 			}
-			h.times = append(h.times, t)
-			return len(t.slots) == 0 // a count of zero here would hide the number
-		case (t.op == opMul || t.op == opDiv) && held == nil:
-			return visit(t.args[0], inverse) && visit(t.args[1], inverse != (t.op == opDiv))
-		case t.op == opReduce && t.by == opAdd && t.args[0].op == opAccumulate && t.holder == nil && held == nil && !inverse:
-			held = t
+			w.multipliers = append(w.multipliers, e)
+			return len(e.slots) == 0 // Multiplying by a counter that is zero would lose the number.
+		case (e.op == opMul || e.op == opDiv) && found == nil:
+			return visit(e.args[0], inverse) && visit(e.args[1], inverse != (e.op == opDiv))
+		case e.op == opReduce && e.by == opAdd && e.args[0].op == opAccumulate && e.wrapper == nil && found == nil && !inverse:
+			found = e
 			return true
 		}
 		return false
 	}
-	if visit(body, false) && held != nil {
-		held.holder = h
+	if visit(body, false) && found != nil {
+		found.wrapper = w
 	}
 	return body
 }
 
-// recovered is the accumulated number inside t's holder.
-func (f *flattener) recovered(t *tensor) *scalar {
-	h := t.holder
-	value := &scalar{op: opName, source: h.source, by: opAdd, records: []int{0}}
-	undo := func(inverse op, factors []*tensor) {
+// unwrap returns the scalar that recovers the accumulated number e from the value of its wrapper.
+func (f *flattener) unwrap(e *expr) *scalar {
+	w := e.wrapper
+	value := &scalar{op: opName, source: w.source, by: opAdd, records: []int{0}}
+	undo := func(inverse op, factors []*expr) {
 		for _, factor := range factors {
 			value = &scalar{op: inverse, args: []*scalar{value, f.flatten(factor, nil, false)}}
 		}
 	}
-	f.inHolder = true
-	undo(opMul, h.over)
-	undo(opDiv, h.times)
-	f.inHolder = false
-	return &scalar{op: opAccumulate, args: []*scalar{value}, text: "reduce(" + t.args[0].text + ",sum) in " + h.source.name}
+	f.inWrapper = true
+	undo(opMul, w.divisors)
+	undo(opDiv, w.multipliers)
+	f.inWrapper = false
+	return &scalar{op: opAccumulate, args: []*scalar{value}, text: "reduce(" + e.args[0].text + ",sum) in " + w.source.Name}
 }
 
-// checkHolderOperand refuses what the SDK would evaluate differently from us,
-// since undoing its arithmetic would then give a wrong number.
-func checkHolderOperand(t *tensor) error {
-	switch t.op {
+// checkWrapperFactor refuses a factor that the SDK evaluates wrongly, since undoing the SDK's
+// arithmetic with the right value would give a wrong number.
+func checkWrapperFactor(e *expr) error {
+	switch e.op {
 	case opNumber:
-		if (isDigit(t.text[0]) || t.text[0] == '.') && (strings.ContainsAny(t.text, ".eE") || t.number >= 1<<31) {
-			return fmt.Errorf("the SDK does not read the number %s as written", t.text)
+		if isNumber(e.text) && (strings.ContainsAny(e.text, ".eE") || e.number >= 1<<31) {
+			return fmt.Errorf("the SDK does not read the number %s as written", e.text)
 		}
 	case opSub, opDiv:
-		if len(wide(t.args[0].axes)) == 0 && len(wide(t.args[1].axes)) > 0 {
-			return fmt.Errorf("the SDK swaps the operands of %s", t.text)
+		if len(varying(e.args[0].axes)) == 0 && len(varying(e.args[1].axes)) > 0 {
+			return fmt.Errorf("the SDK swaps the operands of %s", e.text)
 		}
 	}
 	return nil

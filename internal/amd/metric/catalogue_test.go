@@ -65,7 +65,7 @@ func vendorTables(t *testing.T) map[string]table {
 	return tables
 }
 
-// ROCm 7.0's file has no faulty definition, so none is excused here.
+// ROCm 7.0's file has no faulty definition, so every one must compile.
 func TestEveryVendorExpression(t *testing.T) {
 	tables := vendorTables(t)
 	evaluated := 0
@@ -103,8 +103,8 @@ func TestEveryVendorExpression(t *testing.T) {
 	t.Logf("%d definitions evaluated on %d architectures", evaluated, len(tables))
 }
 
-// The expected values are arithmetic on the totals in the comments, for a device
-// of 10 CUs and 40 SIMDs, and use none of the code under test.
+// The expected values are worked out from the totals in the comments, without the code under test.
+// The device has 10 compute units with 40 vector units (SIMDs) in all.
 func TestKnownValues(t *testing.T) {
 	tables := vendorTables(t)
 	a, b := dispatch{}, dispatch{}

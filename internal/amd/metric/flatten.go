@@ -1,137 +1,144 @@
 package metric
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 )
 
-// maxSteps bounds the size of a flattened event, which a few definitions that
-// each use the next one twice would otherwise make astronomical.
+// maxSteps limits the work of flattening one event. Without it, a chain of definitions that each
+// use the next one twice would grow exponentially.
 const maxSteps = 1 << 18
 
-// flattener turns tensors into scalars. After the first error its results mean
-// nothing.
+// flattener turns an expr, which is an array, into a scalar, which is one value. After the first
+// error its results mean nothing.
 type flattener struct {
-	steps    int
-	inHolder bool
-	err      error
+	sampling  bool
+	inWrapper bool // it is flattening the factors of a wrapper
+	steps     int
+	err       error
 }
 
 func (f *flattener) fail(err error) *scalar {
-	if f.err == nil {
-		f.err = err
-	}
+	f.err = cmp.Or(f.err, err)
 	return constant(0)
 }
 
-func (f *flattener) spend(steps int) bool {
-	if f.steps += steps; f.steps > maxSteps {
+// step counts one step against maxSteps, and reports whether flattening may go on.
+func (f *flattener) step() bool {
+	f.steps++
+	if f.steps > maxSteps {
 		f.fail(errors.New("its definition expands to too many operations"))
 	}
 	return f.err == nil
 }
 
-// flatten returns t's value at the picked positions. The axes left open are
-// summed if sum is set, which needs a linear t. Otherwise each operand is
-// reduced as its block calls for, so that a ratio is the ratio of the totals.
-func (f *flattener) flatten(t *tensor, picked []axis, sum bool) *scalar {
-	if !f.spend(1) {
+// flatten returns one value for the elements of e at the picked positions. An axis that is not in
+// picked contributes all its positions. If sum is set, the value is the sum of those elements, and
+// e must be linear. Otherwise each operand is first reduced in its block's default way, so that A/B
+// becomes the total of A over the total of B.
+func (f *flattener) flatten(e *expr, picked []axis, sum bool) *scalar {
+	if !f.step() {
 		return constant(0)
 	}
-	if f.inHolder {
-		if err := checkHolderOperand(t); err != nil {
+	if f.inWrapper {
+		if err := checkWrapperFactor(e); err != nil {
 			return f.fail(err)
 		}
 	}
-	picked = narrow(t.axes, picked)
-	open := wide(slices.Concat(picked, without(t.axes, picked)))
-	rest := opMax
-	if sum || t.summed {
-		rest = opAdd
+	picked = narrow(e.axes, picked)
+	by := opMax
+	if sum || e.summed {
+		by = opAdd
 	}
+	// Reducing the operands first would be wrong for these. The sum of pmax(A,B), for example, is
+	// not the greater of the sums of A and B.
+	elementwise := e.op == opMax || e.op == opMin || e.op == opReduce && (!e.isLinearSum() || by != opAdd)
 	switch {
-	case t.op == opNumber:
-		return constant(t.number)
-	case t.op == opName:
-		return f.read(t, picked, rest)
-	case t.op == opAccumulate:
-		return f.fail(fmt.Errorf("the SDK reports %s only inside a value from which it cannot be had back", t.text))
-	case t.holder != nil:
-		return f.recovered(t)
-	case t.op == opSelect:
-		return f.flatten(t.args[0], slices.Concat(picked, without(t.over, picked)), sum)
-	case len(open) > 0 && (t.op == opMax || t.op == opMin || t.op == opReduce && (!t.sums() || rest != opAdd)):
-		return f.fold(t, picked, rest)
-	case t.op == opReduce:
-		return f.reduce(t, picked)
+	case e.op == opNumber:
+		return constant(e.number)
+	case e.op == opName:
+		return f.reduceElements(e, picked, by)
+	case e.op == opAccumulate:
+		return f.fail(fmt.Errorf("the SDK reports %s only inside a value from which it cannot be had back", e.text))
+	case e.wrapper != nil:
+		return f.unwrap(e)
+	case e.op == opSelect:
+		return f.flatten(e.args[0], override(e.over, picked), sum)
+	case elementwise && size(override(e.axes, picked)) > 1:
+		return f.reduceElements(e, picked, by)
+	case e.op == opReduce:
+		return f.reduce(e, picked)
 	}
-	left, right := f.flatten(t.args[0], picked, sum), f.flatten(t.args[1], picked, sum)
-	if t.op == opMean {
+	left, right := f.flatten(e.args[0], picked, sum), f.flatten(e.args[1], picked, sum)
+	if e.op == opMean {
 		return combine(opDiv, combine(opAdd, left, right), constant(2))
 	}
-	return combine(t.op, left, right)
+	return combine(e.op, left, right)
 }
 
-// narrow keeps the picks that leave something out of axes, in the axes' order.
+// narrow returns the picks that exclude some position of one of the axes, in the order of the axes.
+// Dropping the other picks gives equal selections the same text, and so the same term.
 func narrow(axes, picked []axis) []axis {
 	var kept []axis
 	for _, a := range axes {
-		if p, ok := find(picked, a.name); ok && len(p.at) < len(a.at) {
+		if p, ok := find(picked, a.name); ok && len(p.positions) < len(a.positions) {
 			kept = append(kept, p)
 		}
 	}
 	return kept
 }
 
-// sums says that the reduction t can be had from the sums of its operands.
-func (t *tensor) sums() bool { return (t.by == opAdd || t.by == opMean) && t.args[0].linear }
+// override returns picked, followed by those of the axes that it does not mention.
+func override(axes, picked []axis) []axis { return slices.Concat(picked, without(axes, picked)) }
 
-func (f *flattener) reduce(t *tensor, picked []axis) *scalar {
-	by := t.by
-	if by == opMean {
-		by = opAdd
-	}
-	var value *scalar
-	if t.sums() {
-		value = f.flatten(t.args[0], picked, true)
-	} else {
-		value = f.fold(t.args[0], picked, by)
-	}
-	if t.by == opMean {
-		if n := count(t.over); n > 1 {
-			return combine(opDiv, value, constant(float64(n)))
-		}
-	}
-	return value
-}
-
-func count(axes []axis) int {
+// size returns the number of elements of an array with the given axes.
+func size(axes []axis) int {
 	n := 1
 	for _, a := range axes {
-		n *= len(a.at)
+		n *= len(a.positions)
 	}
 	return n
 }
 
-// fold reduces t position by position.
-func (f *flattener) fold(t *tensor, picked []axis, by op) *scalar {
-	picked = narrow(t.axes, picked)
-	switch t.op {
-	case opName:
-		return f.read(t, picked, by)
-	case opSelect:
-		return f.fold(t.args[0], slices.Concat(picked, without(t.over, picked)), by)
+// isLinearSum reports whether the reduction e is the sum or the mean of a linear operand.
+func (e *expr) isLinearSum() bool { return (e.by == opAdd || e.by == opMean) && e.args[0].linear }
+
+// reduce flattens a call of reduce. A mean becomes a sum divided by a constant.
+func (f *flattener) reduce(e *expr, picked []axis) *scalar {
+	by := e.by
+	if by == opMean {
+		by = opAdd
 	}
-	axes := wide(t.axes)
+	var value *scalar
+	if e.isLinearSum() {
+		value = f.flatten(e.args[0], picked, true)
+	} else {
+		value = f.reduceElements(e.args[0], picked, by)
+	}
+	if n := size(e.over); e.by == opMean && n > 1 {
+		return combine(opDiv, value, constant(float64(n)))
+	}
+	return value
+}
+
+// reduceElements takes each picked element of e by itself, and combines them with an operation.
+func (f *flattener) reduceElements(e *expr, picked []axis, by op) *scalar {
+	picked = narrow(e.axes, picked)
+	if e.op == opSelect {
+		return f.reduceElements(e.args[0], override(e.over, picked), by)
+	}
+	// A counter's records become one term, except for a maximum or minimum in sampling mode.
+	// Records are running totals there, and the one that is highest need not be the one that grew
+	// most. So each record becomes a term, and the formula compares how much they grew.
+	if e.op == opName && (by == opAdd || !f.sampling || size(override(e.axes, picked)) == 1) {
+		return f.read(e, picked, by)
+	}
 	var args []*scalar
-	f.each(axes, picked, func(position []int) {
-		here := make([]axis, len(axes))
-		for i, a := range axes {
-			here[i] = axis{name: a.name, at: []int{position[i]}}
-		}
-		args = append(args, f.flatten(t, here, false))
+	f.eachElement(varying(e.axes), picked, func(element []axis) {
+		args = append(args, f.flatten(e, element, false))
 	})
 	switch {
 	case f.err != nil:
@@ -139,65 +146,46 @@ func (f *flattener) fold(t *tensor, picked []axis, by op) *scalar {
 	case len(args) == 1:
 		return args[0]
 	}
-	return &scalar{op: by, args: args, text: reduceText(selectText(t.text, picked), by)}
+	return &scalar{op: by, args: args, text: reduceText(selectText(e.text, picked), by)}
 }
 
-// each visits every combination of the picked positions on axes.
-func (f *flattener) each(axes, picked []axis, visit func(position []int)) {
-	position := make([]int, len(axes))
+// eachElement visits every combination of the picked positions on the axes, with the last axis
+// changing fastest. It passes a copy of the axes in which each has one position, and reuses it.
+func (f *flattener) eachElement(axes, picked []axis, visit func(element []axis)) {
+	element := make([]axis, len(axes))
 	var walk func(i int)
 	walk = func(i int) {
 		if i == len(axes) {
-			visit(position)
+			visit(element)
 			return
 		}
 		a, ok := find(picked, axes[i].name)
 		if !ok {
 			a = axes[i]
 		}
-		for _, position[i] = range a.at {
-			if !f.spend(1) {
-				return
-			}
+		for j := 0; j < len(a.positions) && f.step(); j++ {
+			element[i] = axis{a.name, a.positions[j : j+1]}
 			walk(i + 1)
 		}
 	}
 	walk(0)
 }
 
-// read reduces the picked records of a source.
-func (f *flattener) read(t *tensor, picked []axis, by op) *scalar {
-	s := &scalar{op: opName, source: t.source, by: by, text: selectText(t.text, picked)}
-	f.each(t.axes, picked, func(position []int) {
+// read returns the scalar that combines the picked records of the counter e.
+func (f *flattener) read(e *expr, picked []axis, by op) *scalar {
+	s := &scalar{op: opName, source: e.source, by: by, text: selectText(e.text, picked)}
+	f.eachElement(e.axes, picked, func(element []axis) {
 		record := 0
-		for i, d := range t.source.dims {
-			record = record*d.Size + position[i]
+		for i, d := range e.source.Dimensions {
+			record = record*d.Size + element[i].positions[0]
 		}
 		s.records = append(s.records, record)
 	})
-	if len(s.records) == 1 {
-		s.by = opAdd
-	}
-	if s.by != opAdd {
+	// The bare text stands for one record, or for the sum of a counter that is summed by default.
+	if len(s.records) > 1 && (by != opAdd || !e.summed) {
 		s.text = reduceText(s.text, by)
-	} else if !t.summed && len(s.records) > 1 {
-		s.text = reduceText(s.text, opAdd)
 	}
 	return s
-}
-
-// single returns one record of a source as a scalar.
-func (src *source) single(record int) *scalar {
-	var picked []axis
-	rest := record
-	for _, d := range slices.Backward(src.dims) {
-		if d.Size > 1 {
-			picked = append(picked, axis{name: d.Name, at: []int{rest % d.Size}})
-		}
-		rest /= d.Size
-	}
-	slices.Reverse(picked)
-	return &scalar{op: opName, source: src, by: opAdd, records: []int{record}, text: selectText(src.name, picked)}
 }
 
 func selectText(operand string, picked []axis) string {
@@ -206,7 +194,7 @@ func selectText(operand string, picked []axis) string {
 	}
 	parts := make([]string, len(picked))
 	for i, a := range picked {
-		parts[i] = a.name + "=[" + a.positions() + "]"
+		parts[i] = a.name + "=[" + a.list() + "]"
 	}
 	return "select(" + operand + ",[" + strings.Join(parts, ",") + "])"
 }

@@ -29,7 +29,7 @@ func (t table) Lookup(name string) (Definition, error) {
 	return def, nil
 }
 
-// small returns a two-die device, plus derived counters given as "NAME=expression".
+// small returns the catalogue of a small GPU, plus derived counters given as "NAME=expression".
 func small(derived ...string) table {
 	sq := Definition{Block: "SQ", Dimensions: []Dimension{{xcc, 2}, {se, 3}, {instanceDimension, 1}}}
 	grbm := Definition{Block: "GRBM", Dimensions: []Dimension{{xcc, 2}}}
@@ -45,8 +45,8 @@ func small(derived ...string) table {
 	return t
 }
 
-// dispatch holds the records of basic counters, in row-major order. Those of an
-// accumulated counter are under its name and resolution, as in "LEVEL HIGH_RES".
+// dispatch holds the records of basic counters, with the last dimension changing fastest. Those of
+// an accumulated counter are under its name and resolution, as in "LEVEL HIGH_RES".
 type dispatch map[string][]float64
 
 func eventName(event string) driver.Name {
@@ -59,7 +59,8 @@ func eventName(event string) driver.Name {
 	return name
 }
 
-// measure plays the driver and the core, and returns the event's value.
+// measure does what the driver and package counters do: it compiles the event, adds up its terms
+// over the dispatches, and applies its formula.
 func measure(t require.TestingT, cat table, mode driver.Mode, event string, dispatches ...dispatch) (float64, driver.Metric) {
 	c := NewCompiler(cat, mode)
 	metric, err := c.Compile(eventName(event))
@@ -86,7 +87,7 @@ func measure(t require.TestingT, cat table, mode driver.Mode, event string, disp
 			}
 		}
 	} else if len(dispatches) > 0 {
-		// The running totals do not begin at zero, nor evenly.
+		// The running totals begin at different values, none of which is zero.
 		before := dispatch{}
 		for name, records := range dispatches[0] {
 			for i := range records {
@@ -127,8 +128,8 @@ func requireClose(t require.TestingT, want, got float64, about ...any) {
 	require.InDelta(t, want, got, 1e-9*max(1, math.Abs(want)), about...)
 }
 
-// oracle evaluates one dispatch the plain way, record by record, as the SDK
-// does. It shares only the parser with the compiler.
+// oracle gives the expected values. It evaluates one dispatch record by record, as the SDK does,
+// and shares only the parser with the compiler.
 type oracle struct {
 	cat       table
 	records   dispatch
@@ -181,10 +182,10 @@ func (o oracle) eval(n *syntax) (out recordSet) {
 	case opSelect:
 		in := o.eval(n.args[0])
 		for i, place := range in.places {
-			if !slices.ContainsFunc(n.axes, func(a axis) bool { return !slices.Contains(a.at, place[a.name]) }) {
+			if !slices.ContainsFunc(n.axes, func(a axis) bool { return !slices.Contains(a.positions, place[a.name]) }) {
 				place = maps.Clone(place)
 				for _, a := range n.axes {
-					if len(a.at) == 1 {
+					if len(a.positions) == 1 {
 						delete(place, a.name)
 					}
 				}

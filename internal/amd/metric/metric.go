@@ -1,22 +1,29 @@
-// Package metric compiles rocprofiler-sdk's counters, basic and derived, into
-// metrics that stay right over any number of dispatches.
+// Package metric compiles the counters of rocprofiler-sdk, AMD's profiling library ("the SDK"),
+// into metrics that stay right over any number of dispatches.
 //
-// The SDK evaluates a derived counter for each dispatch, and ratios cannot be
-// added up afterwards. So an event is split in two. Its terms are whole numbers
-// that a Plan takes from the records of one dispatch and that the core sums.
-// Its formula is the rest of the expression, applied to those sums.
+// A basic counter is counted by a block, which is one kind of hardware unit. The chip has many
+// copies of a block, and the SDK reports one number, called a record, for each copy. The records
+// form an array, whose dimensions say where on the chip each copy is. A derived counter is an
+// expression over other counters, in the SDK's language:
 //
-// The language is the SDK's:
+//	a+b  a-b  a*b  a/b  (a)  12  NAME                arithmetic, record by record
+//	pmax(a, b)  pmin(a, b)  pavg(a, b)               likewise record by record
+//	reduce(a, sum|avr|min|max [, [DIMENSION, ...]])  combines records along dimensions
+//	select(a, [DIMENSION=[N, ...], ...])             keeps the records at some positions
+//	accumulate(NAME, NONE|LOW_RES|HIGH_RES)          adds up a level over time
 //
-//	a+b  a-b  a*b  a/b  (a)  12  NAME
-//	reduce(a, sum|avr|min|max [, [DIMENSION, ...]])
-//	select(a, [DIMENSION=[N, ...], ...])
-//	accumulate(NAME, NONE|LOW_RES|HIGH_RES)
-//	pmax(a, b)  pmin(a, b)  pavg(a, b)
+// The SDK evaluates a derived counter for each dispatch, and ratios cannot be added up afterwards.
+// So this package splits an event into terms and a formula. A term is a whole number that a [Plan]
+// computes from the records of one dispatch, and that package counters adds up. The formula is
+// applied to those sums. For example, 100*reduce(BUSY,max)/reduce(CYCLES,max) has the two
+// reductions as its terms, and the formula (100*$0)/$1.
 //
-// Three faults of the SDK's evaluator are not imitated. It gives 0 for a
-// division by zero, cuts the fraction off a number, and swaps the operands of
-// "-" and "/" when only the right one has dimensions.
+// The steps are parse.go (text to syntax), resolve.go (syntax to an array-valued expr), flatten.go
+// (expr to a single-valued scalar) and split.go (scalar to terms and a formula).
+//
+// Three faults of the SDK's evaluator are not imitated. It gives 0 for a division by zero, cuts the
+// fraction off a number, and swaps the operands of "-" and "/" when only the right one has
+// dimensions.
 package metric
 
 import (
@@ -32,16 +39,16 @@ import (
 
 const instanceDimension = "DIMENSION_INSTANCE"
 
-// Dimension is one axis of a counter's records, such as DIMENSION_XCC.
+// Dimension is one dimension of a counter's records, such as DIMENSION_XCC, the GPU's dies.
 type Dimension struct {
 	Name string
 	Size int
 }
 
-// Definition says what a name stands for on one device: a constant, a derived
-// counter if it has an expression, and otherwise a basic counter.
+// Definition says what a name means on one device. The name is a constant if Constant is set, a
+// derived counter if it has an Expression, and otherwise a basic counter.
 type Definition struct {
-	// Constant marks a property of the agent, whose value is Value.
+	// Constant marks a fixed property of the GPU, such as simd_count, whose value is Value.
 	Constant bool
 	Value    float64
 
@@ -52,10 +59,10 @@ type Definition struct {
 	Dimensions []Dimension
 }
 
-// Catalogue holds the names of one device. It may be asked from several
-// goroutines at once, and its answers must not change.
+// Catalogue holds the definitions of one device. It must be safe for concurrent use, and its
+// answers must not change.
 type Catalogue interface {
-	// Lookup returns driver.ErrUnknownEvent for a name that the device lacks.
+	// Lookup returns [driver.ErrUnknownEvent] for a name that the device lacks.
 	Lookup(name string) (Definition, error)
 }
 
@@ -69,24 +76,19 @@ type Compiler struct {
 }
 
 // NewCompiler returns a compiler for records taken in the given mode.
-//
-// In sampling mode records are running totals, from which the core subtracts a
-// baseline. That is sound only for sums, so a maximum there takes one term for
-// each record and is found by the formula.
 func NewCompiler(catalogue Catalogue, mode driver.Mode) *Compiler {
 	return &Compiler{catalogue: catalogue, mode: mode, terms: map[driver.Counter]*scalar{}}
 }
 
-// Compile returns the event's Name, Inputs, Formula and Additive. An event that
-// depends only on constants has no inputs.
+// Compile returns the event's metric, with its name, inputs and formula. The inputs are the keys of
+// its terms, so an event that depends only on constants has none.
 //
-// The qualifiers are the event's dimensions, with "instance" standing for
-// DIMENSION_INSTANCE. Dimensions left out are reduced in each operand, by the
-// maximum for the GRBM block and otherwise by the sum.
+// A qualifier selects one position of a dimension, and "instance" is short for DIMENSION_INSTANCE.
+// The records along the other dimensions are added up in each operand. Those of the GRBM block give
+// their maximum instead, because every copy of that block times the same period.
 //
-// The error is the catalogue's for an unknown name, ErrInvalidName for a bad
-// qualifier, and ErrUnsupported for a definition that is faulty or that sums
-// cannot serve.
+// An unknown name gives the catalogue's error, and a bad qualifier [driver.ErrInvalidName]. A
+// definition that is faulty, or cannot be computed from sums, gives [driver.ErrUnsupported].
 func (c *Compiler) Compile(name driver.Name) (driver.Metric, error) {
 	root, err := resolve(c.catalogue, name.Base)
 	if err != nil {
@@ -96,12 +98,13 @@ func (c *Compiler) Compile(name driver.Name) (driver.Metric, error) {
 	if err != nil {
 		return driver.Metric{}, err
 	}
-	var flat flattener
+	sampling := c.mode == driver.Sampling
+	flat := flattener{sampling: sampling}
 	value := flat.flatten(root, picked, false)
 	if flat.err != nil {
 		return driver.Metric{}, unsupported(name.Base, flat.err)
 	}
-	split := splitter{perDispatch: c.mode != driver.Sampling, index: map[driver.Counter]int{}}
+	split := splitter{sampling: sampling, index: map[driver.Counter]int{}}
 	formula, err := split.formula(value)
 	if err != nil {
 		return driver.Metric{}, unsupported(name.Base, err)
@@ -127,7 +130,7 @@ func (c *Compiler) Dimensions(name string) ([]Dimension, error) {
 	}
 	var dims []Dimension
 	for _, a := range root.axes {
-		dims = append(dims, Dimension{Name: a.name, Size: a.at[len(a.at)-1] + 1})
+		dims = append(dims, Dimension{Name: a.name, Size: slices.Max(a.positions) + 1})
 	}
 	return dims, nil
 }
@@ -141,8 +144,8 @@ func unsupported(event string, cause error) error {
 	}
 }
 
-// qualify checks an event's qualifiers, and returns what they pick and the
-// event's canonical name.
+// qualify checks an event's qualifiers against its axes. It returns the positions that they pick,
+// and the event's canonical name.
 func qualify(name driver.Name, axes []axis) ([]axis, string, error) {
 	var picked []axis
 	for _, q := range name.Qualifiers {
@@ -156,8 +159,8 @@ func qualify(name driver.Name, axes []axis) ([]axis, string, error) {
 		}
 		a, known := find(axes, key)
 		if !known && key == instanceDimension {
-			// The SDK, and so PAPI, lists a single value as instance 0.
-			a, known = axis{name: key, at: []int{0}}, true
+			// The SDK and PAPI list a counter that has only one value as instance 0.
+			a, known = axis{name: key, positions: []int{0}}, true
 		}
 		if !known {
 			return nil, "", refuse("is not one of its dimensions", describe(axes))
@@ -166,28 +169,29 @@ func qualify(name driver.Name, axes []axis) ([]axis, string, error) {
 			return nil, "", refuse("sets "+key+" a second time", "keep one of the two")
 		}
 		position, err := strconv.ParseUint(q.Value, 10, 31)
-		if err != nil || !slices.Contains(a.at, int(position)) {
+		if err != nil || !slices.Contains(a.positions, int(position)) {
 			return nil, "", refuse("is not one of its positions", describe(axes))
 		}
-		picked = append(picked, axis{name: key, at: []int{int(position)}})
+		picked = append(picked, axis{name: key, positions: []int{int(position)}})
 	}
 	canonical := driver.Name{Base: name.Base}
 	for _, a := range axes {
 		if p, ok := find(picked, a.name); ok {
-			canonical.Qualifiers = append(canonical.Qualifiers, driver.Qualifier{Key: a.name, Value: strconv.Itoa(p.at[0])})
+			canonical.Qualifiers = append(canonical.Qualifiers, driver.Qualifier{Key: a.name, Value: strconv.Itoa(p.positions[0])})
 		}
 	}
 	return picked, eventname.Qualified(canonical), nil
 }
 
+// describe returns the remedy for a bad qualifier, which lists the valid ones.
 func describe(axes []axis) string {
 	if len(axes) == 0 {
 		return "it is a single value, so leave the qualifier out"
 	}
 	var parts []string
 	for _, a := range axes {
-		positions := a.positions()
-		if last := len(a.at) - 1; last > 1 && a.at[last] == last {
+		positions := a.list()
+		if last := len(a.positions) - 1; last > 1 && a.positions[last] == last {
 			positions = "0.." + strconv.Itoa(last)
 		}
 		parts = append(parts, a.name+"="+positions)

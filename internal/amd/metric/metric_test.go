@@ -86,7 +86,7 @@ func TestTwoDispatches(t *testing.T) {
 }
 
 func TestSampledMaximumIsThatOfTheDifferences(t *testing.T) {
-	// The running total is highest in another record than the one that grew most.
+	// The record with the highest running total is not the one that grew most.
 	got, metric := measure(t, small("X=reduce(A,max)"), driver.Sampling, "X", first, second)
 	assert.InDelta(t, 61, got, 0)
 	assert.False(t, metric.Additive)
@@ -194,7 +194,7 @@ func TestLimits(t *testing.T) {
 	require.ErrorContains(t, compile(brackets(limits.Nesting+1)), "nested more than 64 deep")
 	require.ErrorContains(t, compile("X=A"+strings.Repeat("+A", maxExpressionBytes)), "longer than")
 
-	// chain defines N1 to Nn, each by the one before.
+	// chain defines N1 to Nn, each as format with "@" replaced by the one before, and X as top.
 	chain := func(n int, format, top string) []string {
 		derived := []string{"N1=A", "X=" + top}
 		for i := 2; i <= n; i++ {

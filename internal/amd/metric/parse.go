@@ -2,6 +2,7 @@ package metric
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,9 +10,10 @@ import (
 	"github.com/wavecount/wavecount/internal/limits"
 )
 
-// maxExpressionBytes is some 250 times the longest expression that AMD ships.
+// maxExpressionBytes is about 250 times the length of the longest expression that AMD ships.
 const maxExpressionBytes = 64 << 10
 
+// op is the kind of a node in any of this package's trees.
 type op uint8
 
 const (
@@ -33,30 +35,37 @@ var (
 	reductions = map[string]op{"sum": opAdd, "max": opMax, "min": opMin, "avr": opMean, "avg": opMean}
 	pointwise  = map[string]op{"pmax": opMax, "pmin": opMin, "pavg": opMean}
 	infix      = map[string]op{"+": opAdd, "-": opSub, "*": opMul, "/": opDiv}
+
+	// tokenPattern skips spaces and "//" comments, and captures a number with a signed exponent,
+	// another number, a name, one other character, or the end. A number includes any letters that
+	// follow it, so that "0x1p4" is refused as a whole.
+	tokenPattern = regexp.MustCompile(`^(?:[ \t\r\n]|//.*)*([\d.][\w.]*[eE][+-]\d*|[\d.][\w.]*|\w+|.|$)`)
+	isNumber     = regexp.MustCompile(`^[\d.]`).MatchString
+	isName       = regexp.MustCompile(`^[A-Za-z_]`).MatchString
 )
 
-// syntax is a parsed expression.
+// syntax is a node of a parsed expression.
 type syntax struct {
 	op   op
-	text string // as written
+	text string // the node's part of the source
 	args []*syntax
 
-	number     float64 // opNumber
-	name       string  // opName, opAccumulate
-	resolution string  // opAccumulate
-	by         op      // opReduce
-	axes       []axis  // opReduce, without positions, and opSelect
+	number     float64 // for opNumber
+	name       string  // for opName and opAccumulate
+	resolution string  // for opAccumulate: NONE, LOW_RES or HIGH_RES
+	by         op      // for opReduce: how it combines the records
+	axes       []axis  // for opSelect and opReduce; the latter's have no positions
 }
 
-// parser reads by recursive descent. After the first error every token is
-// empty, so the rules unwind without checking for it.
+// parser is a recursive descent parser. After the first error every token is empty, as at the end
+// of the source, so the methods return without having to check for the error.
 type parser struct {
-	src        string
-	token      string // empty at the end
-	start, end int    // of token
-	taken      int    // end of the token before
-	depth      int
-	err        error
+	src         string
+	token       string
+	start, end  int // the offsets of token in src
+	previousEnd int // the offset at which the previous token ended
+	depth       int
+	err         error
 }
 
 func parse(src string) (*syntax, error) {
@@ -69,52 +78,17 @@ func parse(src string) (*syntax, error) {
 	if p.token != "" {
 		p.expected("an operator")
 	}
-	if p.err != nil {
-		return nil, p.err
-	}
-	return tree, nil
-}
-
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
-
-func isWord(c byte) bool {
-	return c == '_' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || isDigit(c)
-}
-
-func (p *parser) span(i int, in func(byte) bool) int {
-	for i < len(p.src) && in(p.src[i]) {
-		i++
-	}
-	return i
+	return tree, p.err
 }
 
 func (p *parser) next() {
 	if p.err != nil {
 		return
 	}
-	p.taken = p.end
-	i := p.end
-	for {
-		i = p.span(i, func(c byte) bool { return strings.IndexByte(" \t\r\n", c) >= 0 })
-		if !strings.HasPrefix(p.src[i:], "//") {
-			break
-		}
-		i = p.span(i, func(c byte) bool { return c != '\n' })
-	}
-	p.start = i
-	switch {
-	case i == len(p.src):
-	case isDigit(p.src[i]) || p.src[i] == '.':
-		i = p.span(i, func(c byte) bool { return isWord(c) || c == '.' })
-		if i < len(p.src) && strings.IndexByte("eE", p.src[i-1]) >= 0 && strings.IndexByte("+-", p.src[i]) >= 0 {
-			i = p.span(i+1, isDigit)
-		}
-	case isWord(p.src[i]):
-		i = p.span(i, isWord)
-	default:
-		i++
-	}
-	p.end, p.token = i, p.src[p.start:i]
+	match := tokenPattern.FindStringSubmatch(p.src[p.end:])
+	p.token, p.previousEnd = match[1], p.end
+	p.end += len(match[0])
+	p.start = p.end - len(p.token)
 }
 
 func (p *parser) fail(at int, why string) {
@@ -148,16 +122,17 @@ func (p *parser) expect(token string) {
 
 func (p *parser) name(what string) string {
 	name := p.token
-	if name == "" || !isWord(name[0]) || isDigit(name[0]) {
+	if !isName(name) {
 		p.expected(what)
 	}
 	p.next()
 	return name
 }
 
-func (p *parser) finish(n *syntax, start int) *syntax {
+// withText gives n the source from start up to the last token that was consumed.
+func (p *parser) withText(n *syntax, start int) *syntax {
 	if p.err == nil {
-		n.text = p.src[start:p.taken]
+		n.text = p.src[start:p.previousEnd]
 	}
 	return n
 }
@@ -166,6 +141,7 @@ func (p *parser) sum() *syntax { return p.chain("+", "-", p.product) }
 
 func (p *parser) product() *syntax { return p.chain("*", "/", p.operand) }
 
+// chain reads operands joined by the operators a and b, and groups them from the left.
 func (p *parser) chain(a, b string, operand func() *syntax) *syntax {
 	start := p.start
 	left := operand()
@@ -173,14 +149,15 @@ func (p *parser) chain(a, b string, operand func() *syntax) *syntax {
 		n := &syntax{op: infix[p.token]}
 		p.next()
 		n.args = []*syntax{left, operand()}
-		left = p.finish(n, start)
+		left = p.withText(n, start)
 	}
 	return left
 }
 
-// nested reads an expression inside brackets.
+// nested reads an expression inside parentheses, and limits how deeply those nest.
 func (p *parser) nested() *syntax {
-	if p.depth++; p.depth > limits.Nesting {
+	p.depth++
+	if p.depth > limits.Nesting {
 		p.fail(p.start, fmt.Sprintf("nested more than %d deep", limits.Nesting))
 	}
 	n := p.sum()
@@ -195,17 +172,17 @@ func (p *parser) operand() *syntax {
 		p.expect(")")
 		return n
 	}
-	if p.token != "" && (isDigit(p.token[0]) || p.token[0] == '.') {
+	if isNumber(p.token) {
 		number, err := strconv.ParseFloat(p.token, 64)
 		if err != nil || strings.ContainsAny(p.token, "_xX") {
 			p.expected("a decimal number")
 		}
 		p.next()
-		return p.finish(&syntax{op: opNumber, number: number}, start)
+		return p.withText(&syntax{op: opNumber, number: number}, start)
 	}
 	name := p.name("a number, a name or \"(\"")
 	if !p.accept("(") {
-		return p.finish(&syntax{op: opName, name: name}, start)
+		return p.withText(&syntax{op: opName, name: name}, start)
 	}
 	n := &syntax{}
 	switch name {
@@ -216,25 +193,26 @@ func (p *parser) operand() *syntax {
 	case "accumulate":
 		p.accumulate(n)
 	default:
-		var known bool
-		if n.op, known = pointwise[name]; !known {
+		operation, known := pointwise[name]
+		if !known {
 			p.fail(start, fmt.Sprintf("unknown function %.40q", name))
 		}
 		first := p.nested()
 		p.expect(",")
-		n.args = []*syntax{first, p.nested()}
+		n.op, n.args = operation, []*syntax{first, p.nested()}
 	}
 	p.expect(")")
-	return p.finish(n, start)
+	return p.withText(n, start)
 }
 
 func (p *parser) reduce(n *syntax) {
 	n.op, n.args = opReduce, []*syntax{p.nested()}
 	p.expect(",")
-	var known bool
-	if n.by, known = reductions[p.token]; !known {
+	by, known := reductions[p.token]
+	if !known {
 		p.expected("sum, avr, min or max")
 	}
+	n.by = by
 	p.next()
 	if p.accept(",") {
 		p.list(func() { n.axes = append(n.axes, axis{name: p.name("a dimension")}) })
@@ -257,10 +235,10 @@ func (p *parser) selection(n *syntax) {
 				p.expected("a position")
 			}
 			p.next()
-			picked.at = append(picked.at, int(position))
+			picked.positions = append(picked.positions, int(position))
 		})
-		slices.Sort(picked.at)
-		picked.at = slices.Compact(picked.at)
+		slices.Sort(picked.positions)
+		picked.positions = slices.Compact(picked.positions)
 		n.axes = append(n.axes, picked)
 	})
 }
@@ -276,7 +254,8 @@ func (p *parser) accumulate(n *syntax) {
 
 func (p *parser) list(item func()) {
 	p.expect("[")
-	for item(); p.accept(","); {
+	item()
+	for p.accept(",") {
 		item()
 	}
 	p.expect("]")

@@ -7,48 +7,46 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 )
 
-// Source is a counter to ask the SDK for, and the place of its records.
-//
-// A record lies at Offset plus its rank in row-major order: start from 0 and,
-// for each dimension in turn, multiply by its size and add the position.
+// Source is a counter to ask the SDK for. Its records lie in the slice given to [Plan.Reduce] from
+// Offset on, with the last dimension changing fastest, as in a Go array of arrays.
 type Source struct {
-	// Name is a basic counter, or a derived one that holds an accumulate().
+	// Name is a basic counter, or a derived one whose definition contains accumulate().
 	Name       string
 	Dimensions []Dimension
 	Offset     int
 	Records    int
 }
 
-// Plan turns the records of one dispatch or sample into the values of a list of
-// terms. It never changes and is safe for concurrent use.
+// Plan turns the records of one dispatch or sample into the values of a list of terms. It never
+// changes and is safe for concurrent use.
 type Plan struct {
-	// Sources make up the SDK's counter config.
+	// Sources are all the counters that the SDK must collect.
 	Sources []Source
 	// Records is the number of records of all sources together.
 	Records int
-	// Hardware lists the basic counters that take up slots in their blocks.
+	// Hardware lists the basic counters that the hardware counts. Each takes one register.
 	Hardware []string
-	// Accumulations is how many of those are accumulated, which takes a second slot.
+	// Accumulations is how many of those are accumulated, which takes a second register.
 	Accumulations int
 
-	counters []driver.Counter
-	terms    []*scalar
+	terms []*scalar
 }
 
-// Plan prepares to collect inputs of metrics that c has compiled. It returns
-// ErrConflict if they need one basic counter accumulated in two ways, whose
-// records the SDK would mix up. Whether the blocks have room is for the SDK to say.
+// Plan prepares to collect counters, which must be inputs of metrics that c has compiled. It
+// returns [driver.ErrConflict] if they need one basic counter counted in two ways, such as plain
+// and accumulated, because the SDK would mix up the records. It does not check that the hardware
+// has enough registers.
 func (c *Compiler) Plan(counters []driver.Counter) (*Plan, error) {
-	p := &Plan{counters: slices.Clone(counters)}
+	p := &Plan{}
 	offsets := map[string]int{}
 	var slots []slot
 	place := func(src *source) int {
-		offset, ok := offsets[src.name]
+		offset, ok := offsets[src.Name]
 		if !ok {
 			offset = p.Records
-			offsets[src.name] = offset
-			p.Sources = append(p.Sources, Source{src.name, slices.Clone(src.dims), offset, src.size})
-			p.Records += src.size
+			offsets[src.Name] = offset
+			p.Sources = append(p.Sources, Source{src.Name, slices.Clone(src.Dimensions), offset, src.Records})
+			p.Records += src.Records
 			slots = union(slots, src.slots)
 		}
 		return offset
@@ -61,7 +59,7 @@ func (c *Compiler) Plan(counters []driver.Counter) (*Plan, error) {
 		if !ok {
 			return nil, &driver.Error{Kind: driver.ErrUnknownEvent, Detail: fmt.Sprintf("%q is not an input of any event of this device", counter)}
 		}
-		p.terms = append(p.terms, term.placed(place))
+		p.terms = append(p.terms, term.withOffsets(place))
 	}
 	for _, s := range slots {
 		if i := slices.Index(p.Hardware, s.counter); i >= 0 {
@@ -79,8 +77,8 @@ func (c *Compiler) Plan(counters []driver.Counter) (*Plan, error) {
 	return p, nil
 }
 
-// placed copies a term, with its records moved to where their source lies.
-func (s *scalar) placed(offset func(*source) int) *scalar {
+// withOffsets returns a copy of s whose records are indexes among the records of all sources.
+func (s *scalar) withOffsets(offset func(*source) int) *scalar {
 	out := *s
 	out.args, out.records = nil, nil
 	if s.source != nil {
@@ -90,20 +88,21 @@ func (s *scalar) placed(offset func(*source) int) *scalar {
 		}
 	}
 	for _, arg := range s.args {
-		out.args = append(out.args, arg.placed(offset))
+		out.args = append(out.args, arg.withOffsets(offset))
 	}
 	return &out
 }
 
-// Reduce stores the terms' values in dst, in the order given to Compiler.Plan.
-// It allocates only to report ErrLost, for a record that is not a count or a
-// value that does not fit in 64 bits.
+// Reduce stores the terms' values in dst, in the order given to [Compiler.Plan]. It returns
+// [driver.ErrLost] for a record that is not a count, or a value that does not fit in 64 bits.
+// Otherwise it does not allocate.
 func (p *Plan) Reduce(records []float64, dst []uint64) error {
 	for i, term := range p.terms {
-		var ok bool
-		if dst[i], ok = term.count(records); !ok {
-			return &driver.Error{Kind: driver.ErrLost, Detail: fmt.Sprintf("the records of %s do not make a whole number of 64 bits", p.counters[i])}
+		value, ok := term.evalCount(records)
+		if !ok {
+			return &driver.Error{Kind: driver.ErrLost, Detail: fmt.Sprintf("the records of %s do not make a whole number of 64 bits", term.key())}
 		}
+		dst[i] = value
 	}
 	return nil
 }

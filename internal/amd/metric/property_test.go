@@ -14,8 +14,8 @@ import (
 
 func pick(r *rand.Rand, choices ...string) string { return choices[r.IntN(len(choices))] }
 
-// randomExpression draws from the whole language but accumulate. Some of what
-// it returns is refused, such as the sum of operands of different shapes.
+// randomExpression uses the whole language except accumulate. The compiler refuses some of what it
+// returns, such as the sum of operands with different dimensions.
 func randomExpression(r *rand.Rand, depth int) string {
 	if depth == 0 {
 		return pick(r, "A", "B", "A", "B", "BUSY", "simd_count", "2", "7")
@@ -36,7 +36,7 @@ func randomExpression(r *rand.Rand, depth int) string {
 	}
 }
 
-// randomDispatch gives every basic counter of cat positive records.
+// randomDispatch gives positive records to the named counters of cat.
 func randomDispatch(r *rand.Rand, cat table, names ...string) dispatch {
 	d := dispatch{}
 	for _, name := range names {
@@ -97,7 +97,7 @@ func TestAdditiveEventsAddUp(t *testing.T) {
 	}
 }
 
-// The core shares a term between events by its key alone.
+// Package counters takes two terms with the same key to be the same, even in different events.
 func TestOneKeyHasOneValue(t *testing.T) {
 	for _, mode := range modes {
 		seen := map[driver.Counter]uint64{}

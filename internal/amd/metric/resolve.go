@@ -11,18 +11,18 @@ import (
 	"github.com/wavecount/wavecount/internal/limits"
 )
 
-// maxRecords bounds the records of one counter. An MI300X has some hundreds.
+// maxRecords limits the records of one counter. On an MI300X a counter has up to several hundred.
 const maxRecords = 1 << 16
 
-// axis is a dimension and the positions on it that take part, in rising order.
+// axis is a dimension with the positions on it that are in use, in rising order.
 type axis struct {
-	name string
-	at   []int
+	name      string
+	positions []int
 }
 
-func (a axis) positions() string {
-	texts := make([]string, len(a.at))
-	for i, position := range a.at {
+func (a axis) list() string {
+	texts := make([]string, len(a.positions))
+	for i, position := range a.positions {
 		texts[i] = strconv.Itoa(position)
 	}
 	return strings.Join(texts, ",")
@@ -43,23 +43,22 @@ func without(axes, gone []axis) []axis {
 	})
 }
 
-// wide leaves out the axes with one position, which change no value.
-func wide(axes []axis) []axis {
-	return slices.DeleteFunc(slices.Clone(axes), func(a axis) bool { return len(a.at) == 1 })
+// varying returns the axes that have several positions. An array with none has a single value.
+func varying(axes []axis) []axis {
+	return slices.DeleteFunc(slices.Clone(axes), func(a axis) bool { return len(a.positions) == 1 })
 }
 
-// source is a counter that the SDK is asked for.
+// source is a [Source] that has no offset yet, with what the hardware must count for it.
 type source struct {
-	name  string
-	dims  []Dimension
-	size  int
+	Source
 	slots []slot
 }
 
-// slot is a basic counter as the hardware is set up to count it.
+// slot is what one of a block's few counting registers is set to: a basic counter, which may be
+// accumulated.
 type slot struct {
 	counter    string
-	resolution string // of accumulate, or empty
+	resolution string // the second argument of accumulate, or empty for a plain count
 }
 
 func (s slot) String() string {
@@ -69,122 +68,126 @@ func (s slot) String() string {
 	return "accumulate(" + s.counter + "," + s.resolution + ")"
 }
 
-// tensor is an expression whose names are resolved. It has one value for each
-// combination of positions on its axes.
-type tensor struct {
+// expr is an expression in which every derived counter has been replaced by its definition. Its
+// value is an array, with one element for each combination of positions on its axes.
+type expr struct {
 	op   op
 	text string
-	args []*tensor
+	args []*expr
 	axes []axis
 
-	number float64 // opNumber
-	source *source // opName; for opAccumulate, the counter that is accumulated
-	by     op      // opReduce
-	over   []axis  // what opReduce folds or opSelect picks
-	holder *holder // set on the reduction of an accumulate
+	number  float64  // for opNumber
+	source  *source  // for opName; for opAccumulate, the counter that is accumulated
+	by      op       // for opReduce: how it combines the elements
+	over    []axis   // the axes that opReduce combines, or the positions that opSelect keeps
+	wrapper *wrapper // set on the reduction of an accumulate; see accumulate.go
 
-	slots   []slot // everything that it counts
-	summed  bool   // it uses a block other than GRBM, whose copies all time the same span
-	linear  bool   // summing its operands over the axes gives its own sum
-	nesting int    // of derived names
+	slots   []slot // all that the hardware must count for it
+	summed  bool   // its elements are added up by default; false if it uses only the GRBM block
+	nesting int    // how many derived counters deep its definition goes
+	// linear says that the sum of its elements can be computed from the sums of its operands. That
+	// is so for A+B and 2*A, but not for A*B or A+1.
+	linear bool
 }
 
+// resolver turns names into exprs.
 type resolver struct {
 	catalogue Catalogue
-	done      map[string]*tensor
-	open      []string
+	done      map[string]*expr
+	stack     []string // the derived counters that are being resolved, outermost first
 }
 
-// lookupError is the catalogue's own failure, which is no fault of a definition.
+// lookupError marks an error from the catalogue, which must not be blamed on a definition.
 type lookupError struct{ error }
 
-func resolve(catalogue Catalogue, name string) (*tensor, error) {
-	r := resolver{catalogue: catalogue, done: map[string]*tensor{}}
-	t, err := r.name(name)
+func resolve(catalogue Catalogue, name string) (*expr, error) {
+	r := resolver{catalogue: catalogue, done: map[string]*expr{}}
+	e, err := r.name(name)
 	if lookup, ok := errors.AsType[lookupError](err); ok {
 		return nil, lookup.error
 	}
 	if err != nil {
 		return nil, unsupported(name, err)
 	}
-	return t, nil
+	return e, nil
 }
 
 var errNesting = fmt.Errorf("derived counters are nested more than %d deep", limits.Nesting)
 
-func (r *resolver) name(name string) (*tensor, error) {
-	if t, ok := r.done[name]; ok {
-		return t, nil
+func (r *resolver) name(name string) (*expr, error) {
+	if e, ok := r.done[name]; ok {
+		return e, nil
 	}
-	if i := slices.Index(r.open, name); i >= 0 {
-		return nil, fmt.Errorf("%s is defined by itself (%s -> %s)", name, strings.Join(r.open[i:], " -> "), name)
+	if i := slices.Index(r.stack, name); i >= 0 {
+		return nil, fmt.Errorf("%s is defined by itself (%s -> %s)", name, strings.Join(r.stack[i:], " -> "), name)
 	}
 	def, err := r.catalogue.Lookup(name)
-	if len(r.open) > 0 && errors.Is(err, driver.ErrUnknownEvent) {
-		return nil, fmt.Errorf("%s uses %s, which this device lacks", r.open[len(r.open)-1], name)
+	if len(r.stack) > 0 && errors.Is(err, driver.ErrUnknownEvent) {
+		return nil, fmt.Errorf("%s uses %s, which this device lacks", r.stack[len(r.stack)-1], name)
 	}
 	if err != nil {
 		return nil, lookupError{err}
 	}
-	var t *tensor
+	var e *expr
 	switch {
 	case def.Constant:
-		t = &tensor{op: opNumber, text: name, number: def.Value, linear: true}
+		e = &expr{op: opNumber, text: name, number: def.Value, linear: true}
 	case def.Expression != "":
-		t, err = r.derived(name, def.Expression)
+		e, err = r.derived(name, def.Expression)
 	default:
-		t, err = basic(name, def)
+		e, err = basic(name, def)
 	}
 	if err != nil {
 		return nil, err
 	}
-	r.done[name] = t
-	return t, nil
+	r.done[name] = e
+	return e, nil
 }
 
-func basic(name string, def Definition) (*tensor, error) {
-	src := &source{name: name, dims: slices.Clone(def.Dimensions), size: 1, slots: []slot{{counter: name}}}
-	t := &tensor{op: opName, text: name, source: src, slots: src.slots, summed: def.Block != "GRBM", linear: true}
+func basic(name string, def Definition) (*expr, error) {
+	src := &source{Source{Name: name, Dimensions: slices.Clone(def.Dimensions), Records: 1}, []slot{{counter: name}}}
+	e := &expr{op: opName, text: name, source: src, slots: src.slots, summed: def.Block != "GRBM", linear: true}
 	for _, d := range def.Dimensions {
-		if _, twice := find(t.axes, d.Name); twice || d.Size < 1 || d.Size > maxRecords/src.size {
+		if _, twice := find(e.axes, d.Name); twice || d.Size < 1 || d.Size > maxRecords/src.Records {
 			return nil, fmt.Errorf("%s has the impossible dimensions %v", name, def.Dimensions)
 		}
-		src.size *= d.Size
-		a := axis{name: d.Name, at: make([]int, d.Size)}
-		for i := range a.at {
-			a.at[i] = i
+		src.Records *= d.Size
+		a := axis{name: d.Name, positions: make([]int, d.Size)}
+		for i := range a.positions {
+			a.positions[i] = i
 		}
-		t.axes = append(t.axes, a)
+		e.axes = append(e.axes, a)
 	}
-	return t, nil
+	return e, nil
 }
 
-func (r *resolver) derived(name, expression string) (*tensor, error) {
-	if len(r.open) == limits.Nesting {
+func (r *resolver) derived(name, expression string) (*expr, error) {
+	if len(r.stack) == limits.Nesting {
 		return nil, errNesting
 	}
 	tree, err := parse(expression)
 	if err != nil {
 		return nil, fmt.Errorf("the definition of %s is faulty: %w", name, err)
 	}
-	r.open = append(r.open, name)
-	body, err := r.tensor(tree)
-	r.open = r.open[:len(r.open)-1]
+	r.stack = append(r.stack, name)
+	body, err := r.node(tree)
+	r.stack = r.stack[:len(r.stack)-1]
 	if err != nil {
 		return nil, err
 	}
-	t := *hold(name, body)
-	// A name that was resolved before can be deep without passing through open.
-	if t.nesting++; t.nesting > limits.Nesting {
+	e := *markWrapper(name, body)
+	// The stack alone does not show the depth, because a name found in r.done is not entered again.
+	e.nesting++
+	if e.nesting > limits.Nesting {
 		return nil, errNesting
 	}
-	return &t, nil
+	return &e, nil
 }
 
-func (r *resolver) tensor(n *syntax) (*tensor, error) {
+func (r *resolver) node(n *syntax) (*expr, error) {
 	switch n.op {
 	case opNumber:
-		return &tensor{op: opNumber, text: n.text, number: n.number, linear: true}, nil
+		return &expr{op: opNumber, text: n.text, number: n.number, linear: true}, nil
 	case opName:
 		return r.name(n.name)
 	case opAccumulate:
@@ -194,25 +197,30 @@ func (r *resolver) tensor(n *syntax) (*tensor, error) {
 		}
 		return accumulation(n, counter)
 	}
-	t := &tensor{op: n.op, text: n.text, by: n.by}
+	e := &expr{op: n.op, text: n.text, by: n.by}
 	for _, arg := range n.args {
-		a, err := r.tensor(arg)
+		a, err := r.node(arg)
 		if err != nil {
 			return nil, err
 		}
-		t.args = append(t.args, a)
-		t.slots = union(t.slots, a.slots)
-		t.summed = t.summed || a.summed
-		t.nesting = max(t.nesting, a.nesting)
+		e.args = append(e.args, a)
+		e.slots = union(e.slots, a.slots)
+		e.summed = e.summed || a.summed
+		e.nesting = max(e.nesting, a.nesting)
 	}
 	switch n.op {
 	case opReduce:
-		t.shapeReduce(n.axes)
-		return t, nil
+		// A reduce that names no dimension combines all of them. Like the SDK, we ignore a named
+		// one that the operand lacks, so that one definition serves devices with and without it.
+		if len(n.axes) > 0 {
+			e.axes = without(e.args[0].axes, n.axes)
+		}
+		e.over, e.linear = without(e.args[0].axes, e.axes), true
+		return e, nil
 	case opSelect:
-		return t, t.shapeSelect(n.axes)
+		return e, e.shapeSelect(n.axes)
 	default:
-		return t, t.shapeBinary()
+		return e, e.shapeBinary()
 	}
 }
 
@@ -226,65 +234,57 @@ func union(a, b []slot) []slot {
 	return a
 }
 
-// shapeReduce passes over a dimension that the operand lacks, as the SDK does,
-// so that one definition can serve devices with and without it.
-func (t *tensor) shapeReduce(named []axis) {
-	all := t.args[0].axes
-	if len(named) > 0 {
-		t.axes = without(all, named)
-	}
-	t.over, t.linear = without(all, t.axes), true
-}
-
-func (t *tensor) shapeSelect(picked []axis) error {
-	arg := t.args[0]
+// shapeSelect works out the axes of a select. An axis of which it keeps one position disappears,
+// and a dimension that the operand lacks is taken to have only position 0.
+func (e *expr) shapeSelect(picked []axis) error {
+	arg := e.args[0]
 	for _, p := range picked {
 		a, ok := find(arg.axes, p.name)
 		if !ok {
-			a.at = []int{0}
+			a.positions = []int{0}
 		}
-		for _, position := range p.at {
-			if _, found := slices.BinarySearch(a.at, position); !found {
-				return fmt.Errorf("%s selects %s=%d, which this device lacks", t.text, p.name, position)
+		for _, position := range p.positions {
+			if _, found := slices.BinarySearch(a.positions, position); !found {
+				return fmt.Errorf("%s selects %s=%d, which this device lacks", e.text, p.name, position)
 			}
 		}
 	}
 	for _, a := range arg.axes {
 		if p, ok := find(picked, a.name); !ok {
-			t.axes = append(t.axes, a)
-		} else if len(p.at) > 1 {
-			t.axes = append(t.axes, p)
+			e.axes = append(e.axes, a)
+		} else if len(p.positions) > 1 {
+			e.axes = append(e.axes, p)
 		}
 	}
-	t.over, t.linear = picked, arg.linear || len(wide(t.axes)) == 0
+	e.over, e.linear = picked, arg.linear || len(varying(e.axes)) == 0
 	return nil
 }
 
-func (t *tensor) shapeBinary() error {
-	left, right := t.args[0], t.args[1]
-	l, r := wide(left.axes), wide(right.axes)
-	t.axes = left.axes
+// shapeBinary works out the axes of an operation on two operands. They must have the same axes,
+// unless one is a single value, which is then paired with every element of the other.
+func (e *expr) shapeBinary() error {
+	left, right := e.args[0], e.args[1]
+	l, r := varying(left.axes), varying(right.axes)
+	e.axes = left.axes
 	if len(l) == 0 && (len(r) > 0 || len(left.axes) == 0) {
-		t.axes = right.axes
+		e.axes = right.axes
 	}
-	if len(l) > 0 && len(r) > 0 {
-		differs := slices.ContainsFunc(l, func(a axis) bool {
-			b, _ := find(r, a.name)
-			return !slices.Equal(a.at, b.at)
-		})
-		if differs || len(l) != len(r) {
-			return fmt.Errorf("the operands of %s have different dimensions", t.text)
-		}
+	differs := slices.ContainsFunc(l, func(a axis) bool {
+		b, _ := find(r, a.name)
+		return !slices.Equal(a.positions, b.positions)
+	})
+	if len(l) > 0 && len(r) > 0 && (differs || len(l) != len(r)) {
+		return fmt.Errorf("the operands of %s have different dimensions", e.text)
 	}
-	switch t.op {
+	switch e.op {
 	case opMul:
-		t.linear = len(l) == 0 && right.linear || len(r) == 0 && left.linear
+		e.linear = len(l) == 0 && right.linear || len(r) == 0 && left.linear
 	case opDiv:
-		t.linear = len(r) == 0 && left.linear
+		e.linear = len(r) == 0 && left.linear
 	case opMax, opMin:
-		t.linear = true // flatten takes these position by position
+		e.linear = true // Summing these is safe, because flatten evaluates each element by itself.
 	default:
-		t.linear = len(l) == len(r) && left.linear && right.linear
+		e.linear = len(l) == len(r) && left.linear && right.linear
 	}
 	return nil
 }

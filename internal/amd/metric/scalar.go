@@ -13,12 +13,13 @@ import (
 // scalar is an expression that gives one value from the records of one dispatch.
 type scalar struct {
 	op   op
-	args []*scalar // folded from the left
-	text string    // where it is shorter than what key would spell out
+	args []*scalar // the operands, which op combines from the left
+	text string    // the key, if it is not to be built from the operands
 
-	number float64 // opNumber
+	number float64 // for opNumber
 
-	// An opName combines these records of its source by the operation in by.
+	// An opName combines these records of its source with the operation by. An opAccumulate rounds
+	// its one operand, which is the arithmetic that undoes a wrapper.
 	source  *source
 	records []int
 	by      op
@@ -26,14 +27,16 @@ type scalar struct {
 
 func constant(number float64) *scalar { return &scalar{op: opNumber, number: number} }
 
+// combine applies an operation to two scalars. It computes the result at once for two constants.
 func combine(o op, left, right *scalar) *scalar {
 	if left.op == opNumber && right.op == opNumber {
-		return constant(apply(o, left.number, right.number))
+		return constant(arithmetic[o].Of(left.number, right.number))
 	}
 	return &scalar{op: o, args: []*scalar{left, right}}
 }
 
-// key names a term. Terms with one key have one value.
+// key returns the name of the term s, such as "reduce(BUSY,max)". Events share a term by its key,
+// so terms with the same key must have the same value.
 func (s *scalar) key() driver.Counter {
 	switch {
 	case s.text != "":
@@ -52,8 +55,8 @@ func (s *scalar) key() driver.Counter {
 	}
 }
 
-// whole says that s is a whole number, and not negative, for any records.
-func (s *scalar) whole() bool {
+// isCount reports whether s is a whole number, and not negative, whatever the records are.
+func (s *scalar) isCount() bool {
 	switch s.op {
 	case opNumber:
 		_, ok := toCount(s.number)
@@ -63,15 +66,13 @@ func (s *scalar) whole() bool {
 	case opSub, opDiv:
 		return false
 	}
-	return !slices.ContainsFunc(s.args, func(a *scalar) bool { return !a.whole() })
+	return !slices.ContainsFunc(s.args, func(a *scalar) bool { return !a.isCount() })
 }
 
 // arithmetic gives the operation of package formula for each of the SDK's.
 var arithmetic = [...]formula.Op{
 	opAdd: formula.Add, opSub: formula.Sub, opMul: formula.Mul, opDiv: formula.Div, opMax: formula.Max, opMin: formula.Min,
 }
-
-func apply(o op, a, b float64) float64 { return arithmetic[o].Of(a, b) }
 
 func toCount(value float64) (uint64, bool) {
 	if !(value >= 0 && value < 1<<64) || value != math.Trunc(value) {
@@ -80,6 +81,7 @@ func toCount(value float64) (uint64, bool) {
 	return uint64(value), true
 }
 
+// applyCounts applies an operation to two counts, and reports whether the result fits in 64 bits.
 func applyCounts(o op, a, b uint64) (uint64, bool) {
 	switch o {
 	case opAdd:
@@ -95,13 +97,13 @@ func applyCounts(o op, a, b uint64) (uint64, bool) {
 	}
 }
 
-// count evaluates a term. It fails on a record that is no count, and on overflow.
-func (s *scalar) count(records []float64) (value uint64, ok bool) {
+// evalCount evaluates a term exactly. It fails if a record is not a count, and on overflow.
+func (s *scalar) evalCount(records []float64) (value uint64, ok bool) {
 	switch s.op {
 	case opNumber:
 		return toCount(s.number)
 	case opAccumulate:
-		return toCount(math.Round(s.args[0].real(records)))
+		return toCount(math.Round(s.args[0].evalFloat(records)))
 	case opName:
 		value, ok = toCount(records[s.records[0]])
 		for _, i := range s.records[1:] {
@@ -113,9 +115,9 @@ func (s *scalar) count(records []float64) (value uint64, ok bool) {
 		}
 		return value, ok
 	}
-	value, ok = s.args[0].count(records)
+	value, ok = s.args[0].evalCount(records)
 	for _, arg := range s.args[1:] {
-		next, valid := arg.count(records)
+		next, valid := arg.evalCount(records)
 		if !ok || !valid {
 			return 0, false
 		}
@@ -124,24 +126,25 @@ func (s *scalar) count(records []float64) (value uint64, ok bool) {
 	return value, ok
 }
 
-// real evaluates part of a term as the SDK does, with 0 for a division by zero.
-func (s *scalar) real(records []float64) float64 {
+// evalFloat evaluates the arithmetic that undoes a wrapper. Like the SDK, it gives 0 for a division
+// by zero.
+func (s *scalar) evalFloat(records []float64) float64 {
 	switch s.op {
 	case opNumber:
 		return s.number
 	case opName:
 		value := records[s.records[0]]
 		for _, i := range s.records[1:] {
-			value = apply(s.by, value, records[i])
+			value = arithmetic[s.by].Of(value, records[i])
 		}
 		return value
 	}
-	value := s.args[0].real(records)
+	value := s.args[0].evalFloat(records)
 	for _, arg := range s.args[1:] {
-		if next := arg.real(records); s.op == opDiv && next == 0 {
+		if next := arg.evalFloat(records); s.op == opDiv && next == 0 {
 			value = 0
 		} else {
-			value = apply(s.op, value, next)
+			value = arithmetic[s.op].Of(value, next)
 		}
 	}
 	return value

@@ -10,25 +10,25 @@ import (
 
 // splitter divides a scalar into terms and a formula over their sums.
 type splitter struct {
-	perDispatch bool
-	terms       []*scalar
-	index       map[driver.Counter]int
+	sampling bool
+	terms    []*scalar
+	index    map[driver.Counter]int // the index in terms of each key
 }
 
+// formula returns the formula of s, and leaves its terms in sp.terms. Over several dispatches only
+// a total or a ratio has a meaning. Sampling mode takes any expression, because the time between
+// two samples is a single measurement.
 func (sp *splitter) formula(s *scalar) (*formula.Formula, error) {
-	if !sp.perDispatch {
-		// The span between two samples is one measurement, and any formula holds for it.
-		return sp.split(s)
-	}
-	if d, ok := degree(s); !ok || d < 0 || d > 1 {
+	if !sp.sampling && !isTotalOrRatio(s) {
 		s = regroup(s)
-	}
-	if d, ok := degree(s); !ok || d < 0 || d > 1 {
-		return nil, errors.New("it is neither a total nor a ratio of totals, so it has no value for several dispatches")
+		if !isTotalOrRatio(s) {
+			return nil, errors.New("it is neither a total nor a ratio of totals, so it has no value for several dispatches")
+		}
 	}
 	return sp.split(s)
 }
 
+// term makes s a term, unless one has its key already, and returns the input that refers to it.
 func (sp *splitter) term(s *scalar) *formula.Formula {
 	key := s.key()
 	input, ok := sp.index[key]
@@ -40,24 +40,19 @@ func (sp *splitter) term(s *scalar) *formula.Formula {
 }
 
 func (sp *splitter) split(s *scalar) (*formula.Formula, error) {
-	var operands []*formula.Formula
 	switch {
 	case s.op == opNumber:
 		return formula.Constant(s.number), nil
-	case s.op == opName && s.by != opAdd && !sp.perDispatch:
-		for _, record := range s.records {
-			operands = append(operands, sp.term(s.source.single(record)))
-		}
-		return formula.Apply(arithmetic[s.by], operands...), nil
-	case s.op == opName, s.op == opAccumulate, sp.perDispatch && s.perDispatch():
+	case s.op == opName, s.op == opAccumulate, !sp.sampling && s.isCompoundTerm():
 		return sp.term(s), nil
-	case sp.perDispatch && (s.op == opMax || s.op == opMin):
-		// The extreme of ratios is found among the ratios of the sums. That of
-		// anything else would have to be taken for each dispatch.
+	case !sp.sampling && (s.op == opMax || s.op == opMin):
+		// The formula can find the greatest of several ratios from their sums. The greatest of
+		// anything else must be found for each dispatch, in a term, and s is not a count.
 		if d, _ := degree(s); d != 0 {
 			return nil, fmt.Errorf("it takes the %s of values that need not be whole numbers", opText[s.op])
 		}
 	}
+	var operands []*formula.Formula
 	for _, arg := range s.args {
 		a, err := sp.split(arg)
 		if err != nil {
@@ -68,19 +63,26 @@ func (sp *splitter) split(s *scalar) (*formula.Formula, error) {
 	return formula.Apply(arithmetic[s.op], operands...), nil
 }
 
-// perDispatch says that s is best taken whole from each dispatch: an extreme, a
-// reduction that is spelt out position by position, or a product from regroup.
-func (s *scalar) perDispatch() bool {
-	return (s.op == opMax || s.op == opMin || s.text != "") && s.whole()
+// isCompoundTerm reports whether the operation s is computed for each dispatch, as one term. That
+// is done for a count that the sums of its operands would not give: a maximum, a minimum, or a
+// result of reduceElements or a product from regroup, which are the operations that have a text.
+func (s *scalar) isCompoundTerm() bool {
+	return (s.op == opMax || s.op == opMin || s.text != "") && s.isCount()
 }
 
-// degree says how a formula grows when the same work is repeated n times: 0 for
-// a ratio, which stays, and 1 for a total. It fails if there is no one answer.
+func isTotalOrRatio(s *scalar) bool {
+	d, ok := degree(s)
+	return ok && (d == 0 || d == 1)
+}
+
+// degree returns the power of n by which the formula of s grows when the same work is done n times.
+// It is 1 for a total such as A+B, 0 for a ratio such as A/B, and 2 for A*B. It fails for an
+// expression such as A/B+A, whose parts grow differently.
 func degree(s *scalar) (int, bool) {
 	switch {
 	case s.op == opNumber:
 		return 0, true
-	case s.op == opName, s.op == opAccumulate, s.perDispatch():
+	case s.op == opName, s.op == opAccumulate, s.isCompoundTerm():
 		return 1, true
 	}
 	result, first := 0, true
@@ -93,7 +95,7 @@ func degree(s *scalar) (int, bool) {
 			result -= d
 		case s.op == opMul, s.op == opDiv:
 			result += d
-		case arg.op == opNumber: // an offset
+		case arg.op == opNumber: // A constant beside the other operands, as in 1-A/B, is ignored.
 		case first:
 			result, first = d, false
 		case d != result:
@@ -103,41 +105,44 @@ func degree(s *scalar) (int, bool) {
 	return result, true
 }
 
-// regroup multiplies the counts on each side of a fraction for each dispatch.
-// Take stalls/waves/cycles: over sums it would halve when a kernel runs twice,
-// whereas stalls/(waves*cycles), with the product as one term, stays put.
+// regroup rewrites a fraction so that the counts on each side of it are multiplied for each
+// dispatch. Computed from three sums, stalls/waves/cycles would halve when a kernel runs twice.
+// Written as stalls/(waves*cycles), with the product as one term, it stays the same.
 func regroup(s *scalar) *scalar {
-	var counts [2]*scalar // above and below the line
-	rest := constant(1)
-	var visit func(s *scalar, side int)
-	visit = func(s *scalar, side int) {
+	// A side is opMul for the numerator and opDiv for the denominator.
+	opposite := map[op]op{opMul: opDiv, opDiv: opMul}
+	products := map[op]*scalar{}
+	rest := constant(1) // the factors that are constants or not counts
+	var visit func(s *scalar, side op)
+	visit = func(s *scalar, side op) {
 		switch {
 		case s.op == opMul:
 			visit(s.args[0], side)
 			visit(s.args[1], side)
 		case s.op == opDiv:
 			visit(s.args[0], side)
-			visit(s.args[1], 1-side)
-		case s.op == opNumber || !s.whole():
-			rest = combine([]op{opMul, opDiv}[side], rest, s)
-		case counts[side] == nil:
-			counts[side] = s
+			visit(s.args[1], opposite[side])
+		case s.op == opNumber || !s.isCount():
+			rest = combine(side, rest, s)
+		case products[side] == nil:
+			products[side] = s
 		default:
-			counts[side] = combine(opMul, counts[side], s)
+			products[side] = combine(opMul, products[side], s)
 		}
 	}
-	visit(s, 0)
-	for side, product := range counts {
+	visit(s, opMul)
+	for _, side := range []op{opMul, opDiv} {
+		product := products[side]
 		if product == nil {
 			continue
 		}
 		if product.op == opMul {
-			product.text = string(product.key())
+			product.text = string(product.key()) // A text makes the product one term.
 		}
-		if side == 0 && rest.op == opNumber && rest.number == 1 {
+		if side == opMul && rest.op == opNumber && rest.number == 1 {
 			rest = product
 		} else {
-			rest = combine([]op{opMul, opDiv}[side], rest, product)
+			rest = combine(side, rest, product)
 		}
 	}
 	return rest
