@@ -13,22 +13,18 @@ import (
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
-// rememberedSets bounds the memory of Check.
-const rememberedSets = 256
+// maxCachedChecks limits how many answers [Catalogue.Check] remembers.
+const maxCachedChecks = 256
 
-var metricTypes = [...]cuptiapi.MetricType{cuptiapi.Counter, cuptiapi.Ratio, cuptiapi.Throughput}
-
-// Catalogue is the metrics of one chip in one mode.
+// Catalogue holds the metrics of one chip in one mode.
 type Catalogue struct {
-	lib   *cuptiapi.Library
-	chip  string
-	mode  driver.Mode
+	catalogueKey
 	host  *cuptiapi.Host
-	names [len(metricTypes)][]string
+	bases []string // in the order in which they are listed
 	types map[string]cuptiapi.MetricType
 
 	mu     sync.Mutex     // covers passes
-	passes map[string]int // of lists of counters that have been checked
+	passes map[string]int // how many passes each list of counters given to Check needs
 }
 
 type catalogueKey struct {
@@ -42,8 +38,8 @@ var (
 	catalogues   = map[catalogueKey]*Catalogue{}
 )
 
-// For returns the catalogue of a chip such as "GH100". Catalogues are few and
-// never change, so each is made once and lasts.
+// For returns the catalogue of a chip such as "GH100". Catalogues are few and never change, so each
+// is made once and kept for the life of the process.
 func For(lib *cuptiapi.Library, chip string, mode driver.Mode) (*Catalogue, error) {
 	cataloguesMu.Lock()
 	defer cataloguesMu.Unlock()
@@ -51,25 +47,28 @@ func For(lib *cuptiapi.Library, chip string, mode driver.Mode) (*Catalogue, erro
 	if c := catalogues[key]; c != nil {
 		return c, nil
 	}
-	c := &Catalogue{lib: lib, chip: chip, mode: mode, types: map[string]cuptiapi.MetricType{}, passes: map[string]int{}}
+	c := &Catalogue{catalogueKey: key, types: map[string]cuptiapi.MetricType{}, passes: map[string]int{}}
 	var err error
-	if c.host, err = lib.NewHost(c.profiler(), chip); err != nil {
+	c.host, err = lib.NewHost(c.profiler(), chip)
+	if err != nil {
 		return nil, err
 	}
-	for _, kind := range metricTypes {
-		if c.names[kind], err = c.host.BaseMetrics(kind); err != nil {
-			_ = c.host.Close() // err is the one to tell
+	for _, kind := range []cuptiapi.MetricType{cuptiapi.Counter, cuptiapi.Ratio, cuptiapi.Throughput} {
+		bases, err := c.host.BaseMetrics(kind)
+		if err != nil {
+			_ = c.host.Close() // The first error is the one to report.
 			return nil, err
 		}
-		for _, name := range c.names[kind] {
-			c.types[name] = kind
+		c.bases = append(c.bases, bases...)
+		for _, base := range bases {
+			c.types[base] = kind
 		}
 	}
 	catalogues[key] = c
 	return c, nil
 }
 
-// Chip returns the name given to For.
+// Chip returns the name given to [For].
 func (c *Catalogue) Chip() string { return c.chip }
 
 func (c *Catalogue) profiler() cuptiapi.Profiler {
@@ -82,35 +81,30 @@ func (c *Catalogue) profiler() cuptiapi.Profiler {
 // Events lists each base metric once, with its default suffix.
 func (c *Catalogue) Events() iter.Seq2[driver.EventInfo, error] {
 	return func(yield func(driver.EventInfo, error) bool) {
-		for _, kind := range metricTypes {
-			for _, base := range c.names[kind] {
-				description, unit, err := c.host.Describe(base + defaultSuffix[kind])
-				if err != nil {
-					yield(driver.EventInfo{}, err)
-					return
-				}
-				info := driver.EventInfo{Name: base + defaultSuffix[kind], Unit: plainUnit(unit), Description: description}
-				if q, ok := c.quotient(base); ok {
-					info.Expression = q.top + ".sum / " + q.bottom + ".sum"
-				}
-				if !yield(info, nil) {
-					return
-				}
+		for _, base := range c.bases {
+			name := base + defaultSuffix[c.types[base]]
+			description, unit, err := c.host.Describe(name)
+			if err != nil {
+				yield(driver.EventInfo{}, err)
+				return
+			}
+			info := driver.EventInfo{Name: name, Unit: plainUnit(unit), Description: description}
+			if r, ok := c.findRatio(base); ok {
+				info.Expression = r.top + ".sum / " + r.bottom + ".sum"
+			}
+			if !yield(info, nil) {
+				return
 			}
 		}
 	}
 }
 
-// Check returns ErrConflict unless the counters fit one pass.
+// Check returns [driver.ErrConflict] unless the counters fit one pass.
 func (c *Catalogue) Check(counters []driver.Counter) error {
 	if len(counters) == 0 {
 		return nil
 	}
-	names := make([]string, len(counters))
-	for i, counter := range counters {
-		names[i] = string(counter)
-	}
-	key := strings.Join(slices.Sorted(slices.Values(names)), ", ")
+	key := fmt.Sprintf("%q", slices.Sorted(slices.Values(counters)))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	passes, known := c.passes[key]
@@ -121,15 +115,15 @@ func (c *Catalogue) Check(counters []driver.Counter) error {
 		}
 		passes = plan.Config.Passes
 		plan.Close()
-		if len(c.passes) == rememberedSets {
+		if len(c.passes) == maxCachedChecks {
 			clear(c.passes)
 		}
 		c.passes[key] = passes
 	}
-	return c.onePass(counters, passes)
+	return c.checkPasses(counters, passes)
 }
 
-func (c *Catalogue) onePass(counters []driver.Counter, passes int) error {
+func (c *Catalogue) checkPasses(counters []driver.Counter, passes int) error {
 	if passes <= 1 {
 		return nil
 	}
@@ -142,8 +136,8 @@ func (c *Catalogue) onePass(counters []driver.Counter, passes int) error {
 // plainUnit rewrites one of CUPTI's units, such as "gpc_cycle", as "cycles".
 func plainUnit(unit string) string {
 	top, bottom, per := strings.Cut(unit, "/")
-	singular := func(s string) string { return s[strings.LastIndexByte(s, '_')+1:] }
-	switch top = singular(top); top {
+	top = afterLast(top, '_')
+	switch top {
 	case "":
 	case "percent":
 		top = "%"
@@ -153,7 +147,9 @@ func plainUnit(unit string) string {
 		top += "s"
 	}
 	if per {
-		return top + "/" + singular(bottom)
+		return top + "/" + afterLast(bottom, '_')
 	}
 	return top
 }
+
+func afterLast(s string, separator byte) string { return s[strings.LastIndexByte(s, separator)+1:] }

@@ -35,7 +35,7 @@ func catalogue(t *testing.T, chip string, mode driver.Mode) *metric.Catalogue {
 
 var library *cuptiapi.Library
 
-// A process can hold only one release of CUPTI, so the others get a child each.
+// A process can hold only one release of CUPTI, so each other one is tested in a child process.
 func TestOtherReleases(t *testing.T) {
 	for _, toolkit := range nvidiatest.Toolkits(t)[1:] {
 		cmd := exec.CommandContext(t.Context(), os.Args[0])

@@ -12,60 +12,63 @@ import (
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
-// An average over a chip's units adds up but is no whole number, so it is
-// counted in fractions.
+// The average of a counter over the copies of its unit adds up from range to range, but it is not a
+// whole number, as a [driver.Counter] must be. So it is counted in 256ths, under a name such as
+// "sm__cycles_active.avg*256".
 const (
 	averageScale  = 256
 	averageSuffix = "*256"
 )
 
-// Plan is a list of counters, scheduled on the hardware.
+// scale returns the factor between a counter and the value that CUPTI reports for it.
+func scale(counter driver.Counter) float64 {
+	if strings.HasSuffix(string(counter), averageSuffix) {
+		return averageScale
+	}
+	return 1
+}
+
+// Plan is a list of counters, with the configuration that makes the hardware count them.
 type Plan struct {
 	Config   *cuptiapi.Config
 	Counters []driver.Counter
 
-	scales []float64
-	// remainders carry what rounding left over, so that it does not pile up
-	// over many ranges or samples.
+	// remainders carry each counter's rounding error over to the next range or sample, so that the
+	// errors do not pile up.
 	remainders []float64
 }
 
-// Plan schedules counters that fit one pass.
+// Plan returns the plan of the counters, or [driver.ErrConflict] unless they fit one pass.
 func (c *Catalogue) Plan(counters []driver.Counter) (*Plan, error) {
 	plan, err := c.schedule(counters)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.onePass(counters, plan.Config.Passes); err != nil {
+	if err := c.checkPasses(counters, plan.Config.Passes); err != nil {
 		plan.Close()
 		return nil, err
 	}
 	return plan, nil
 }
 
+// schedule returns the plan of the counters, however many passes they need.
 func (c *Catalogue) schedule(counters []driver.Counter) (*Plan, error) {
-	n := len(counters)
-	plan := &Plan{Counters: slices.Clone(counters), scales: make([]float64, n), remainders: make([]float64, n)}
-	metrics := make([]string, n)
+	metrics := make([]string, len(counters))
 	for i, counter := range counters {
-		var scaled bool
-		plan.scales[i] = 1
-		if metrics[i], scaled = strings.CutSuffix(string(counter), averageSuffix); scaled {
-			plan.scales[i] = averageScale
-		}
+		metrics[i] = strings.TrimSuffix(string(counter), averageSuffix)
 	}
-	var err error
-	if plan.Config, err = c.lib.NewConfig(c.profiler(), c.chip, metrics); err != nil {
+	config, err := c.lib.NewConfig(c.profiler(), c.chip, metrics)
+	if err != nil {
 		return nil, &driver.Error{Detail: fmt.Sprintf("CUPTI cannot schedule %v on %s", counters, c.chip), Cause: err}
 	}
-	return plan, nil
+	return &Plan{Config: config, Counters: slices.Clone(counters), remainders: make([]float64, len(counters))}, nil
 }
 
-// Add adds the metrics of one range or sample to sums. It refuses what is no
-// count, since CUPTI reports a counter that it failed to collect as NaN.
+// Add adds the values of one range or sample to sums. It returns [driver.ErrLost] for a value that
+// cannot be a count, because CUPTI reports a counter that it failed to collect as NaN.
 func (p *Plan) Add(sums []uint64, values []float64) error {
 	for i, value := range values {
-		exact := value*p.scales[i] + p.remainders[i]
+		exact := value*scale(p.Counters[i]) + p.remainders[i]
 		if !(value >= 0 && exact < math.MaxUint64) {
 			return &driver.Error{Kind: driver.ErrLost, Detail: fmt.Sprintf("CUPTI gave %v for %s", value, p.Counters[i])}
 		}
@@ -76,5 +79,5 @@ func (p *Plan) Add(sums []uint64, values []float64) error {
 	return nil
 }
 
-// Close frees the plan, which no profiler may be using.
+// Close frees the plan. Counting with its configuration must have stopped.
 func (p *Plan) Close() { p.Config.Close() }

@@ -18,12 +18,13 @@ var defaultSuffix = [...]string{
 	cuptiapi.Throughput: ".avg.pct_of_peak_sustained_elapsed",
 }
 
-// stats are the words that may come first in a suffix. PAPI writes them as the
-// stat qualifier.
+// stats are the words that may come first in a suffix. PAPI writes them as a qualifier,
+// ":stat=avg".
 var stats = []string{"sum", "avg", "min", "max", "ratio", "pct", "max_rate"}
 
-// portable lists the metrics behind each portable name, best first. PM sampling
-// fits few counters in a pass, and these choices fit all five names in one.
+// portable lists the metrics that can stand for each portable name, and the first that the chip has
+// is used. Sampling mode fits few counters in a pass, so its choices are those with which all five
+// names fit in one.
 var portable = map[driver.Mode]map[string][]string{
 	driver.Intercept: {
 		driver.Waves:        {"sm__warps_launched.sum"},
@@ -41,13 +42,13 @@ var portable = map[driver.Mode]map[string][]string{
 	},
 }
 
-// deterministic matches the counters that depend on the code alone, and not on
-// caches, clocks, replays or preemption.
+// deterministic matches the counters that depend only on the code that runs. Others also depend on
+// caches, clocks, instructions that the hardware has to repeat, or interruptions by other work.
 var deterministic = regexp.MustCompile(`^\w+__(` +
 	`(warps|ctas|threads)_launched(_shader_cs|_realtime)?|(sass_)?(thread_)?inst_executed\w*|` +
 	`t_(requests|sectors|bytes)_pipe_lsu_mem_global_op_(ld|st))$`)
 
-// Resolve says how to compute an event. It takes Nsight Compute's spelling,
+// Resolve says how to compute an event. It takes NVIDIA's spelling, such as
 // "sm__warps_active.avg.per_cycle_active", and PAPI's,
 // "sm__warps_active.per_cycle_active:stat=avg".
 func (c *Catalogue) Resolve(name driver.Name) (driver.Metric, error) {
@@ -59,17 +60,18 @@ func (c *Catalogue) Resolve(name driver.Name) (driver.Metric, error) {
 		return driver.Metric{}, c.unknown(name.Base)
 	}
 	kind := c.types[base]
+	defaultName := base + defaultSuffix[kind]
 	suffix, err := applyStat(kind, suffix, name.Qualifiers)
 	if err != nil {
 		return driver.Metric{}, err
 	}
-	suffixes, err := c.host.Suffixes(kind, base+defaultSuffix[kind])
+	suffixes, err := c.host.Suffixes(kind, defaultName)
 	if err != nil {
 		return driver.Metric{}, err
 	}
 	if !slices.Contains(suffixes, suffix) {
 		failure := &driver.Error{
-			Kind: driver.ErrUnknownEvent, Detail: fmt.Sprintf("%s has no suffix %q", base, suffix), Remedy: "try " + base + defaultSuffix[kind],
+			Kind: driver.ErrUnknownEvent, Detail: fmt.Sprintf("%s has no suffix %q", base, suffix), Remedy: "try " + defaultName,
 		}
 		if len(name.Qualifiers) > 0 {
 			failure.Kind = driver.ErrInvalidName
@@ -113,8 +115,8 @@ func (c *Catalogue) unknown(name string) error {
 	return &driver.Error{Kind: driver.ErrUnknownEvent, Detail: fmt.Sprintf("%s has no %s in %s mode", c.chip, name, c.mode)}
 }
 
-// split finds the base metric that a name begins with. A base may hold dots
-// itself, as "TPC.TriageCompute.sm__cycles_active" does.
+// split divides a name into the longest base that the chip has, and the suffix. A base may contain
+// dots, as "TPC.TriageCompute.sm__cycles_active" does.
 func (c *Catalogue) split(name string) (base, suffix string, ok bool) {
 	for end := len(name); end > 0; end = strings.LastIndexByte(name[:end], '.') {
 		if _, ok := c.types[name[:end]]; ok {
@@ -124,27 +126,25 @@ func (c *Catalogue) split(name string) (base, suffix string, ok bool) {
 	return "", "", false
 }
 
-// applyStat puts PAPI's stat qualifier, or else the default, at the front of a
-// suffix that lacks one.
+// applyStat returns the suffix with a statistic at its front. If it has none, it gets that of
+// PAPI's stat qualifier or the default, so ".per_second" with stat=avg becomes ".avg.per_second".
 func applyStat(kind cuptiapi.MetricType, suffix string, qualifiers []driver.Qualifier) (string, error) {
 	first, _, _ := strings.Cut(strings.TrimPrefix(suffix, "."), ".")
 	written := slices.Contains(stats, first)
+	invalid := func(detail, remedy string) error {
+		return &driver.Error{Kind: driver.ErrInvalidName, Detail: detail, Remedy: remedy}
+	}
 	for _, q := range qualifiers {
-		invalid := &driver.Error{Kind: driver.ErrInvalidName}
 		switch {
 		case q.Key != "stat":
-			invalid.Detail, invalid.Remedy = fmt.Sprintf("unknown qualifier %q", q.Key), "a cuda event takes stat and device"
+			return "", invalid(fmt.Sprintf("unknown qualifier %q", q.Key), "a cuda event takes stat and device")
 		case !slices.Contains(stats, q.Value):
-			invalid.Detail, invalid.Remedy = fmt.Sprintf("unknown stat %q", q.Value), "use one of "+strings.Join(stats, ", ")
+			return "", invalid(fmt.Sprintf("unknown stat %q", q.Value), "use one of "+strings.Join(stats, ", "))
 		case written && first != q.Value:
-			invalid.Detail, invalid.Remedy = fmt.Sprintf("stat=%s contradicts .%s", q.Value, first), "give only one"
+			return "", invalid(fmt.Sprintf("stat=%s contradicts .%s", q.Value, first), "give only one")
 		case !written:
 			suffix, written = "."+q.Value+suffix, true
-			continue
-		default:
-			continue
 		}
-		return "", invalid
 	}
 	switch {
 	case written:
