@@ -9,21 +9,21 @@ import (
 
 const (
 	maxRegions = 1 << 16
-	// maxLabel is the most bytes of a region's path with which a launch is labelled.
+	// maxLabel limits the bytes of a region's path, such as "train/step", that label a launch.
 	maxLabel = 2 << 10
 )
 
 // Region is the total of the calls of one name within one outer region.
 type Region struct {
 	Name string
-	// Depth is the number of regions around it. The one directly around it is
-	// the nearest before it, in Regions.Totals, that has a lower Depth.
+	// Depth is the number of regions around this one. In the list from [Regions.Totals], its outer
+	// region is the nearest earlier one with a lower Depth.
 	Depth int
-	// Calls is how many calls are in the figures below. Failed is how many more
-	// could not be read; their work counts as the outer region's own.
+	// Calls is the number of calls in the figures below. Failed is the number of further calls
+	// whose counters could not be read. Their work counts as the outer region's own.
 	Calls, Failed uint64
-	// Time and Inclusive cover the regions within. ExclusiveTime and Exclusive
-	// leave them out. Ratios are right in both.
+	// Time and Inclusive include the regions nested in this one, and ExclusiveTime and Exclusive
+	// leave them out. Both kinds of sums give correct ratios.
 	Time, ExclusiveTime  time.Duration
 	Inclusive, Exclusive Sums
 }
@@ -31,7 +31,7 @@ type Region struct {
 // regionNode is a region in the tree of a [Regions], with the total of its calls so far.
 type regionNode = regiontree.Node[Region]
 
-// childLocked finds or makes a region within another.
+// childLocked returns the region of that name directly within parent, and adds it if it is new.
 func (r *Regions) childLocked(parent *regionNode, name string) (*regionNode, error) {
 	if node := parent.Find(name); node != nil {
 		return node, nil

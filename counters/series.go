@@ -17,29 +17,30 @@ type Point struct {
 	Start, End time.Time
 	// Values are those of the interval alone, ratios included.
 	Values []Value
-	// Sums is behind the values, for adding intervals up.
+	// Sums is what the values are computed from. Use it to add intervals up.
 	Sums Sums
 }
 
-// Series counts the set's events for as long as the loop runs, and yields a
-// point each interval. It keeps sums of its own, so the set may be stopped or
-// running, and neither disturbs the other. A thread-scoped set must be running.
+// Series counts the set's events for as long as the caller's loop runs, and yields a point each
+// interval. It keeps sums of its own, so the set may be stopped or running, and neither disturbs
+// the other. A set with [ThreadScope] must be running, so that the series knows which thread to
+// count.
 //
-// No work falls between points. A slow loop body, or a graph capture that holds
-// off a read, makes one point longer. When ctx ends, a last point has the rest.
-// Any other failure is yielded and ends the series.
+// No work is lost between points. A slow loop body, or a graph capture that delays a read, makes
+// one point longer. When ctx ends, a last point covers the remaining time. Any other failure is
+// yielded and ends the series.
 func (s *EventSet) Series(ctx context.Context, interval time.Duration) iter.Seq2[Point, error] {
 	return func(yield func(Point, error) bool) {
-		twin, err := s.startTwin(ctx, interval)
+		private, err := s.startCopy(ctx, interval)
 		if err != nil {
 			yield(Point{}, err)
 			return
 		}
-		defer twin.discard(ctx)
+		defer private.discard(ctx)
 
 		var sums Sums
 		cut := func(ctx context.Context) (err error) {
-			sums, err = twin.newEpoch(ctx, account.Accum)
+			sums, err = private.newEpoch(ctx, account.Accum)
 			return err
 		}
 		for span, err := range sample.Series(ctx, interval, closeTimeout, cut) {
@@ -54,9 +55,10 @@ func (s *EventSet) Series(ctx context.Context, interval time.Duration) iter.Seq2
 	}
 }
 
-func (s *EventSet) startTwin(ctx context.Context, interval time.Duration) (*EventSet, error) {
+// startCopy starts a new set that counts the same events as s, on the same thread if s has one.
+func (s *EventSet) startCopy(ctx context.Context, interval time.Duration) (*EventSet, error) {
 	s.mu.Lock()
-	err, twin := s.usableLocked(), s.library.newSet(s.plan)
+	err, private := s.usableLocked(), s.library.newSet(s.plan)
 	var id driver.ThreadID
 	if s.run != nil {
 		id = s.run.thread
@@ -70,12 +72,14 @@ func (s *EventSet) startTwin(ctx context.Context, interval time.Duration) (*Even
 	if err != nil {
 		return nil, err
 	}
-	return twin, twin.start(ctx, id)
+	return private, private.start(ctx, id)
 }
 
 // discard stops a set whose values nobody wants, without waiting for them.
 func (s *EventSet) discard(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	cancel()
-	_ = s.stopIfRunning(ctx) // the series has told its failure, and a failed release goes to the handler
+	// The error would only say that the values are missing. A failure to release the hardware goes
+	// to the library's error handler.
+	_ = s.stopIfRunning(ctx)
 }

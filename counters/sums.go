@@ -7,16 +7,16 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 )
 
-// Sums is the raw counters behind a set's values. Unlike values, sums can be
-// added and subtracted whatever the events are, and ratios still come out right.
+// Sums holds the totals of the raw counters from which a set's values are computed. Two percentages
+// cannot be added, but their sums can, and the result gives the right percentage for both together.
 //
-// A Sums never changes. The zero Sums has no events, and adds as zero to any.
+// A Sums never changes. The zero Sums has no events, and can be added to any other.
 type Sums struct {
 	plan *plan
 	raw  []uint64
 }
 
-// Values evaluates the events, in the set's order.
+// Values returns the value of each event, in the set's order.
 func (s Sums) Values() []Value {
 	if s.plan == nil {
 		return nil
@@ -49,8 +49,7 @@ func (s Sums) Raw() []Raw {
 	return all
 }
 
-// Add returns the sums of both stretches of work, which must have the same
-// events in the same order.
+// Add returns the total of s and other, which must have the same events in the same order.
 func (s Sums) Add(other Sums) (Sums, error) {
 	return s.combine(other, bits.Add64, "a total outgrew 64 bits")
 }
@@ -72,10 +71,11 @@ func (s Sums) combine(other Sums, op func(x, y, carry uint64) (uint64, uint64), 
 	}
 	raw := make([]uint64, len(s.raw))
 	for i := range raw {
-		var carry uint64
-		if raw[i], carry = op(s.raw[i], other.raw[i], 0); carry != 0 {
+		result, carry := op(s.raw[i], other.raw[i], 0)
+		if carry != 0 {
 			return Sums{}, invalid(outOfRange, "")
 		}
+		raw[i] = result
 	}
 	return Sums{s.plan, raw}, nil
 }

@@ -10,8 +10,8 @@ import (
 type Quality uint8
 
 const (
-	// Undefined is a value that does not exist: a ratio over no work, or a
-	// time-shared counter that never ran.
+	// Undefined is a value that does not exist, such as a ratio over no work, or the value of a
+	// counter that had to share the hardware with others and never got a turn.
 	Undefined Quality = iota
 	// Exact is a value computed from complete counts.
 	Exact
@@ -37,13 +37,14 @@ type Value struct {
 	number number.Number
 }
 
-// setCount makes v an exact count of the event, without copying a whole Value.
+// setCount makes v an exact count of the event. A Read is quicker this way than by copying a Value.
 func (v *Value) setCount(e *event, n uint64) {
 	v.event = e
 	v.number.SetCount(n)
 }
 
-// value computes the event from the sums of its inputs.
+// value computes the event from the sums of its inputs. If its counter ran for only part of the
+// time, the value is an estimate: a total is scaled up to the whole time, and a ratio is kept.
 func (e *event) value(inputs []uint64) Value {
 	var n number.Number
 	if e.metric.Formula == nil {
@@ -94,8 +95,8 @@ func (v Value) Quality() Quality {
 // Float64 returns the value, or NaN if it is undefined. A count above 2^53 loses its last digits.
 func (v Value) Float64() float64 { return v.number.Float64() }
 
-// Uint64 returns a count exactly. It rounds any other value to the nearest whole number in range,
-// and gives 0 for an undefined one, so read those with [Value.Float64].
+// Uint64 returns a count exactly. It rounds any other value to the nearest uint64, and gives 0 for
+// an undefined one, so read those with [Value.Float64].
 func (v Value) Uint64() uint64 {
 	if count, whole := v.number.Uint64(); whole {
 		return count

@@ -9,7 +9,7 @@ import (
 	"github.com/wavecount/wavecount/internal/core/formula"
 )
 
-// counter is a hardware counter's place in counts and in hardware.
+// counter identifies a hardware counter. It is an index into counts and into hardware.
 type counter int
 
 const (
@@ -26,13 +26,16 @@ const (
 
 type counts [counterCount]uint64
 
-// slots is how many counters of each block can be counted at once.
+// slots is how many counters of each block can be counted at once. A block is a part of the chip,
+// and the names are AMD's: SQ runs waves, GRBM counts cycles, and TCC is the cache.
 var slots = map[string]int{"SQ": 8, "GRBM": 2, "TCC": 4}
 
-var hardware = [counterCount]struct {
+type counterInfo struct {
 	name                     driver.Counter
 	block, unit, description string
-}{
+}
+
+var hardware = [counterCount]counterInfo{
 	waves:         {"SQ_WAVES", "SQ", "waves", "Waves launched."},
 	elapsedCycles: {"GRBM_COUNT", "GRBM", "cycles", "Modelled cycles, busy and idle. The clock runs only within kernels."},
 	busyCycles:    {"GRBM_GUI_ACTIVE", "GRBM", "cycles", "Modelled cycles in which the device worked."},
@@ -49,6 +52,7 @@ type definition struct {
 	expression string
 }
 
+// catalogue has an event for each hardware counter, and then the events derived from those.
 var catalogue = func() []definition {
 	var all []definition
 	for _, c := range hardware {
@@ -90,7 +94,8 @@ func (driverDevice) Events() iter.Seq2[driver.EventInfo, error] {
 func (driverDevice) Resolve(name driver.Name) (driver.Metric, error) {
 	base := name.Base
 	if name.Portable {
-		if base = portable[base]; base == "" {
+		base = portable[base]
+		if base == "" {
 			return driver.Metric{}, &driver.Error{Kind: driver.ErrUnsupported, Detail: "emu runs Go code, and cannot count its " + name.Base}
 		}
 	}
@@ -114,19 +119,19 @@ func (driverDevice) Check(counters []driver.Counter) error {
 	return err
 }
 
-// assign finds each counter, and a slot for it in its block.
+// assign looks up the named counters, and checks that their blocks have enough slots.
 func assign(counters []driver.Counter) ([]counter, error) {
 	columns := make([]counter, len(counters))
 	blocks := map[string][]driver.Counter{}
 	for i, name := range counters {
-		for columns[i] < counterCount && hardware[columns[i]].name != name {
-			columns[i]++
-		}
-		if columns[i] == counterCount {
+		found := slices.IndexFunc(hardware[:], func(c counterInfo) bool { return c.name == name })
+		if found < 0 {
 			return nil, &driver.Error{Kind: driver.ErrUnknownEvent, Detail: string(name)}
 		}
-		block := hardware[columns[i]].block
-		if blocks[block] = append(blocks[block], name); len(blocks[block]) > slots[block] {
+		columns[i] = counter(found)
+		block := hardware[found].block
+		blocks[block] = append(blocks[block], name)
+		if len(blocks[block]) > slots[block] {
 			return nil, &driver.Error{
 				Kind:   driver.ErrConflict,
 				Detail: fmt.Sprintf("block %s has %d slots, too few for %v", block, slots[block], blocks[block]),
