@@ -15,8 +15,9 @@ import (
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 )
 
-// elsewhere runs f on another thread than a capture's, which is locked to its own.
-func elsewhere(f func()) {
+// onAnotherThread runs f on a new goroutine. A capture locks its caller to a thread, so when it is
+// called inside one, f runs on a different thread.
+func onAnotherThread(f func()) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -33,7 +34,7 @@ func TestFirstStartDuringACapture(t *testing.T) {
 			var set *counters.EventSet
 			var started error
 			graph, err := stream.Capture(func() error {
-				elsewhere(func() {
+				onAnotherThread(func() {
 					set = r.newSet()
 					started = set.Start(r.ctx)
 				})
@@ -63,7 +64,7 @@ func TestKernelsDuringACapture(t *testing.T) {
 			r.run(beside, 1)
 			_, err := all.Read(r.ctx)
 			assert.ErrorIs(t, err, counters.ErrCaptureActive)
-			elsewhere(func() { r.run(beside, 1) })
+			onAnotherThread(func() { r.run(beside, 1) })
 			return stream.Launch(kernels.VecAdd)
 		})
 		require.NoError(t, err)
@@ -97,7 +98,7 @@ func TestWatchCaptures(t *testing.T) {
 			assert.False(t, capture.Active(), "a capture that was invalidated has ended")
 
 			require.NoError(t, begin(stream.Handle()))
-			elsewhere(func() {
+			onAnotherThread(func() {
 				assert.NoError(t, api.In(runtime.Context(), func() error {
 					_, err := endCapture(api, "cuStreamEndCapture", stream.Handle())
 					assert.Error(t, err)

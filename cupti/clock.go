@@ -8,34 +8,34 @@ import (
 )
 
 const (
-	// visibleWithin bounds the time from the end of a sample until a decode
-	// finds it.
+	// visibleWithin is the longest time from the end of a sample until CUPTI can decode it.
 	visibleWithin = 100 * time.Microsecond
-	// driftDivisor bounds how fast the two clocks part: 1 in 1,000.
+	// driftDivisor says that the host's and the GPU's clocks drift apart by at most 1 in 1,000.
 	driftDivisor = 1000
 )
 
-var hostEpoch = time.Now()
+var hostStart = time.Now()
 
-// hostNow reads the host's monotonic clock. It is positive.
-func hostNow() time.Duration { return time.Since(hostEpoch) + 1 }
+// hostNow reads the host's monotonic clock. The result is always above 0.
+func hostNow() time.Duration { return time.Since(hostStart) + 1 }
 
-// sampleClock tells up to which time on the host the samples hold all work.
+// sampleClock works out the time on the host up to which the decoded samples include all GPU work.
 //
-// Comparing a sample's timestamp with cuptiGetTimestamp cannot: one is the
-// device's clock and the other the host's wall clock, and they drift and step
-// apart. But samples end once an interval, so a decode that begins at t finds
-// one that ended after t - interval - visibleWithin, whatever the clocks say.
+// It cannot compare a sample's timestamp with cuptiGetTimestamp, because one is the GPU's clock and
+// the other the host's wall clock, and the two drift and jump. It relies on the interval instead. A
+// sample ends once in every interval, so a decode that begins at time t finds one that ended after
+// t - interval - visibleWithin.
 type sampleClock struct {
 	interval time.Duration
-	// variable says that the interval is in cycles, and stretches when the
-	// device slows its clock.
+	// variable says that the GPU measures the interval in cycles, so it grows at a slower clock
+	// rate.
 	variable bool
 
-	stamp time.Duration
+	stamp time.Duration // the result: all work that ended before this time has been decoded
 
-	// lag is the least that the end of a decode, on the host's clock, has been
-	// past its newest sample, on the device's. It was last updated at lagAt.
+	// lag estimates how far the host's clock is ahead of the GPU's. It is the smallest difference
+	// seen between the end of a decode and the end of its newest sample, and was last updated at
+	// lagAt.
 	lag, lagAt time.Duration
 }
 
@@ -46,8 +46,8 @@ func newSampleClock(interval time.Duration) sampleClock {
 // dueAt returns when a decode must begin for the stamp to reach t.
 func (c *sampleClock) dueAt(t time.Duration) time.Duration { return t + c.interval + visibleWithin }
 
-// observe takes a decode that ran from began to ended, and whose newest sample
-// ended at sampleEnd on the device's clock. A length of 0 means not known.
+// observe updates the stamp after a decode that ran from began to ended. Its newest sample ended at
+// sampleEnd on the GPU's clock, and lasted for length, which is 0 if it is not known.
 func (c *sampleClock) observe(began, ended, sampleEnd, length time.Duration) {
 	if c.variable && length > 0 {
 		c.interval = 2 * length
@@ -56,7 +56,7 @@ func (c *sampleClock) observe(began, ended, sampleEnd, length time.Duration) {
 		c.lag += (ended - c.lagAt) / driftDivisor
 	}
 	c.lag, c.lagAt = min(c.lag, ended-sampleEnd), ended
-	// Should the device fall behind in handing samples over, its own clock
-	// shows it, and the second term holds the stamp back.
+	// If the GPU is late in handing samples over, the reasoning about intervals fails. The newest
+	// sample's own time, converted to the host's clock, then holds the stamp back.
 	c.stamp = max(c.stamp, min(began-c.interval-visibleWithin, sampleEnd+c.lag))
 }

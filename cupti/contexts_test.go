@@ -56,7 +56,7 @@ func TestContextsTakeTurns(t *testing.T) {
 		}
 		r.expect(set.Read, 6)
 
-		// Its kernel has not been read when the context goes.
+		// This kernel has not been read yet when its context is destroyed.
 		r.run(other, 1)
 		require.NoError(t, r.api.Call("cuCtxDestroy_v2", ctx))
 		r.expect(set.Read, 7)
@@ -105,7 +105,7 @@ func TestCallersContextIsLeftAlone(t *testing.T) {
 			done := make(chan struct{})
 			go func() {
 				defer close(done)
-				runtime.LockOSThread() // for good, so that the thread ends here
+				runtime.LockOSThread() // It is never unlocked, so the thread ends with the goroutine.
 				if ctx != 0 {
 					assert.NoError(t, r.api.Call("cuCtxPushCurrent_v2", ctx))
 				}
@@ -131,7 +131,7 @@ func TestDevicesAreCountedApart(t *testing.T) {
 			_, first := r.load(0)
 			_, second := r.load(1)
 			only := r.start("waves:device=0")
-			r.run(second, 5) // not counted yet, which must not outlast the next Start
+			r.run(second, 5) // No set counts this device yet, but the next Start must change that.
 			both := r.start("waves:device=1", "waves:device=0")
 			r.run(second, 2)
 			r.run(first, 1)

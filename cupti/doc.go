@@ -1,7 +1,7 @@
-// Package cupti is the driver for NVIDIA GPUs, the "cuda" component of event
-// names. It loads libcuda and CUPTI at run time, and needs no cgo.
+// Package cupti is the driver for NVIDIA GPUs, the "cuda" component of event names. It loads
+// libcuda and CUPTI, NVIDIA's profiling library, at run time, and needs no cgo.
 //
-// Intercept mode keeps one of CUPTI's user ranges open around the program's
-// launches, and a Read closes it. Sampling mode uses PM sampling. A GPU has one
-// counter session, so only one process can count on it at a time, in one mode.
+// Intercept mode keeps a range open around the program's kernel launches, and a Read closes it.
+// Sampling mode reads the samples that the GPU takes of its own counters at a fixed interval. A
+// GPU's counters serve one user at a time, so only one process can count on it, in one mode.
 package cupti

@@ -38,20 +38,25 @@ func (backend) Open(ctx context.Context, cfg driver.Config) (driver.Conn, error)
 		return nil, err
 	}
 	c := &conn{cuda: api, mode: cfg.Mode}
-	if c.count, err = api.DeviceCount(); err != nil {
+	c.count, err = api.DeviceCount()
+	if err != nil {
 		return nil, err
 	}
 	if c.count == 0 {
 		return nil, &driver.Error{Kind: driver.ErrNoDevice, Detail: "the CUDA driver sees no GPU"}
 	}
-	if c.cupti, c.hub, err = api.CUPTI(); err != nil {
+	c.cupti, c.hub, err = api.CUPTI()
+	if err != nil {
 		return nil, err
 	}
 	if cfg.Mode == driver.Intercept {
-		// Watching from now lets a Start know of a capture that began before
-		// it. A failure here recurs at Start, and listing works regardless.
+		// Watching for captures from now on lets Start know of one that began before it. An error
+		// can be ignored, because Start meets it again and listing events does not need the watch.
 		c.unwatch, _ = c.hub.Watch()
-	} else if c.interval, err = sampleInterval(); err != nil {
+		return c, nil
+	}
+	c.interval, err = sampleInterval()
+	if err != nil {
 		return nil, err
 	}
 	return c, nil
@@ -64,18 +69,15 @@ type conn struct {
 	mode     driver.Mode
 	count    int
 	interval time.Duration // between samples
-	unwatch  func() error  // may be nil
+	unwatch  func() error  // ends the watch for captures, and is nil if there is none
 }
 
 func (c *conn) Devices(context.Context) ([]driver.Device, error) {
 	devices := make([]driver.Device, c.count)
 	for i := range devices {
-		d := &device{conn: c}
-		var err error
-		if d.info, err = c.cuda.DeviceInfo(i); err != nil {
-			d.info.Unusable = err
-		}
-		d.info.SlowStart = true
+		info, err := c.cuda.DeviceInfo(i)
+		info.Unusable, info.SlowStart = err, true
+		d := &device{conn: c, info: info}
 		if c.mode == driver.Intercept {
 			d.info.Ranges = true
 			devices[i] = interceptor{d}
@@ -105,7 +107,7 @@ func (c *conn) Describe() []driver.Fact {
 	if version, err := c.cupti.Version(); err == nil {
 		facts = append(facts, driver.Fact{Name: "CUPTI API version", Value: strconv.Itoa(version)})
 	}
-	params, _ := os.ReadFile("/proc/driver/nvidia/params") // a container may lack it
+	params, _ := os.ReadFile("/proc/driver/nvidia/params") // A container may lack this file.
 	if match := adminOnly.FindSubmatch(params); match != nil {
 		facts = append(facts, driver.Fact{Name: "counters need CAP_SYS_ADMIN", Value: strconv.FormatBool(match[1][0] != '0')})
 	}
@@ -126,7 +128,7 @@ type device struct {
 
 func (d *device) Info() driver.DeviceInfo { return d.info }
 
-// catalogue is made at first use, since it takes 0.1 s and 100 MB.
+// catalogue returns the device's metrics. It loads them at first use, which takes 0.1 s and 100 MB.
 func (d *device) catalogue() (*metric.Catalogue, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

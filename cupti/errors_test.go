@@ -39,7 +39,7 @@ func TestOpenTellsNoGPUFromABrokenOne(t *testing.T) {
 	}, cuda.LibraryVariable+"="+standIn(t), cuptiapi.LibraryVariable+"="+missing)
 }
 
-// Counters that are forbidden, then taken, then free.
+// Start is refused for lack of permission, then because the counters are busy, and then succeeds.
 func TestRefusedStartSaysWhyAndLeavesNothing(t *testing.T) {
 	type refusal struct {
 		call string
@@ -187,7 +187,7 @@ func TestDescribe(t *testing.T) {
 	})
 }
 
-// The runtime ends a program in which it collects memory that is still pinned.
+// Go ends a program when it collects a Pinner that still pins memory.
 func TestLibraryThatIsNeverClosedOnlyLeaks(t *testing.T) {
 	onStandIn(t, func(t *testing.T) {
 		func() {

@@ -26,53 +26,55 @@ func (d interceptor) Intercept(ctx context.Context, sink driver.Sink) (driver.In
 	}
 	s := &session{device: d.device, sink: sink, turn: worker.NewTurn()}
 	var err error
-	if s.detach, err = d.hub.Attach(d.info.Index, listener{s}); err != nil {
+	s.detach, err = d.hub.Attach(d.info.Index, listener{s})
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-// session is the hold on one device in intercept mode.
+// session implements [driver.Interception] for one device.
 //
-// No launch may reach the device while no range is open, or it would go
-// uncounted. So a context's gate is open only while a range with a ticket is,
-// and every change of range first closes the gate.
+// CUPTI counts only while a range is open, so no launch may reach the GPU outside one. A
+// [hook.Gate] enforces that: it is open only while a range with a ticket is open, and it is closed
+// before every change of range. Launches that meet a closed gate come to the [listener].
+//
+// Work runs in a CUDA context, which is a program's state on one GPU. CUPTI can profile only one
+// context of a device at a time, so the session moves the profiler to whichever context launches.
 type session struct {
 	device *device
 	sink   driver.Sink
 	detach func() error
 
-	restarting, spinning atomic.Bool // hints for lock
+	restarting, spinning atomic.Bool // tell lockForCallback whether to spin
 
-	// turn is the lock over everything below. A channel serves the threads in
-	// order, so a reader that never pauses cannot starve a launch, and lets the
-	// core's calls give up.
+	// turn is the lock over the fields below. It serves threads in order, so a reader that never
+	// pauses cannot starve a launch, and the core's calls can give up waiting for it.
 	turn worker.Turn
 
 	layout    *driver.Layout
 	plan      *metric.Plan
-	capturing bool  // some stream of the process is; CUPTI must not be called
-	over      bool  // closed or faulted
-	refusal   error // why a launch could not arm; launches do not try again until Configure
+	capturing bool  // whether a capture is open, which any call of the profiler would invalidate
+	ended     bool  // whether the session is closed, or the device has had a fault
+	enableErr error // why a launch could not enable the profiler; none tries again until Configure
 
-	// The device has one counter session, so only one context is armed.
-	ranges  *cuptiapi.Ranges // nil if none is
-	context uintptr
-	gate    *hook.Gate
+	ranges  *cuptiapi.Ranges // the profiler, or nil if it is not enabled
+	context uintptr          // the context that the profiler is enabled in
+	gate    *hook.Gate       // the gate of that context
 
-	open   *span  // the range that is open, or nil
-	closed []span // the ranges that are closed and not yet collected
+	open   *rangeState  // the range that is open, or nil
+	closed []rangeState // the ranges that are closed and not yet collected
 
 	kernels kernelTable
 }
 
-// lock takes the turn for a callback. Waking a thread that sleeps inside a C
-// call can take a good part of the time that a restart does, so one launch spins
-// through a restart if there are cores to spare.
-func (s *session) lock() {
-	const spareCores, patience = 4, 10 * time.Millisecond
+// lockForCallback takes the turn on one of the program's threads. Waking a thread that sleeps
+// inside a C call can take nearly as long as restarting the profiler does. So during a restart one
+// launch spins instead of sleeping, if there are cores to spare.
+func (s *session) lockForCallback() {
+	const spareCores, longestSpin = 4, 10 * time.Millisecond
 	if s.restarting.Load() && runtime.GOMAXPROCS(0) >= spareCores && s.spinning.CompareAndSwap(false, true) {
-		limit := hostNow() + patience
+		limit := hostNow() + longestSpin
 		for busy := true; busy; {
 			busy = len(s.turn) > 0 && hostNow() < limit
 		}
@@ -97,8 +99,9 @@ func duringCapture(what string) error {
 }
 
 func (s *session) Configure(ctx context.Context, layout *driver.Layout) error {
-	// Arming now lets Start report a refusal. If the program has no primary
-	// context, the first launch arms whichever context it uses.
+	// Enabling the profiler now lets Start report a failure to do so. That takes the device's
+	// primary context, the one that most programs use. If there is none yet, the first launch
+	// enables it.
 	configured := false
 	err := s.device.cuda.WithPrimary(s.device.info.Index, func(primary uintptr) error {
 		configured = true
@@ -115,7 +118,7 @@ func (s *session) configure(ctx context.Context, layout *driver.Layout, primary 
 		return err
 	}
 	defer s.turn.Give()
-	if s.over {
+	if s.ended {
 		return errors.New("the CUDA device's counter session has ended")
 	}
 	same := s.plan != nil && slices.Equal(s.plan.Counters, layout.Counters)
@@ -127,26 +130,27 @@ func (s *session) configure(ctx context.Context, layout *driver.Layout, primary 
 		target = s.context
 	}
 	if !same {
-		if err := s.replan(layout.Counters, target); err != nil {
+		if err := s.replanLocked(layout.Counters, target); err != nil {
 			return err
 		}
 	} else if s.ranges == nil && target != 0 {
-		if err := s.arm(target); err != nil {
+		if err := s.enableLocked(target); err != nil {
 			return err
 		}
 	}
-	s.layout, s.refusal = layout, nil
-	// The flags have changed, and only the slow path reads them.
+	s.layout, s.enableErr = layout, nil
+	// The sink's flags may have changed. Only the listener reads them, so send the next launch
+	// there.
 	if s.gate != nil {
-		s.gate.Shut()
+		s.gate.CloseNoWait()
 	}
 	s.device.hub.EndBypass()
 	return nil
 }
 
-// replan switches to other counters. After a failure the old plan stands, and
-// the next launch arms it again.
-func (s *session) replan(counters []driver.Counter, target uintptr) error {
+// replanLocked switches to other counters, and enables the profiler in the target context unless
+// that is 0. After a failure the old plan stays in force, and the next launch enables it again.
+func (s *session) replanLocked(counters []driver.Counter, target uintptr) error {
 	catalogue, err := s.device.catalogue()
 	if err != nil {
 		return err
@@ -155,29 +159,31 @@ func (s *session) replan(counters []driver.Counter, target uintptr) error {
 	if err != nil {
 		return err
 	}
-	if err = s.finish(); err == nil {
-		plan, s.plan = s.plan, plan
+	unused := plan
+	err = s.finishLocked()
+	if err == nil {
+		unused, s.plan = s.plan, plan
 		if target != 0 {
-			err = s.arm(target)
+			err = s.enableLocked(target)
 		}
 		if err != nil {
-			plan, s.plan = s.plan, plan
+			unused, s.plan = plan, unused
 		}
 	}
-	if plan != nil {
-		plan.Close()
+	if unused != nil {
+		unused.Close()
 	}
 	return err
 }
 
-// Synchronize also delivers, since CUPTI has nothing to show for a range until
-// the profiler stops, and a launch in between would open another.
+// Synchronize also delivers the records. CUPTI gives a range's values only once the profiler has
+// stopped, and if that were left to Flush, a launch in between would open another range.
 func (s *session) Synchronize(ctx context.Context, cut driver.Ticket) error {
 	if err := s.deliver(ctx, cut); err != nil {
 		return err
 	}
-	// The reader has its values, and yielding runs it on this thread at once.
-	// If it launches straight away, it restarts the profiler itself.
+	// The reader's values are ready, so yield to let it return before the slow restart. If it
+	// launches a kernel at once, that launch restarts the profiler itself.
 	runtime.Gosched()
 	s.restart()
 	return nil
@@ -188,21 +194,21 @@ func (s *session) deliver(ctx context.Context, cut driver.Ticket) error {
 		return err
 	}
 	defer s.turn.Give()
-	due := func(r span) bool { return r.ticket != 0 && r.ticket <= cut }
+	due := func(r rangeState) bool { return r.ticket != 0 && r.ticket <= cut }
 	if !slices.ContainsFunc(s.closed, due) && (s.open == nil || !due(*s.open)) {
 		return nil
 	}
 	if s.capturing {
 		return duringCapture("collecting the kernels that ran since it began")
 	}
-	if err := s.onDevice(s.collect); errors.Is(err, driver.ErrDeviceFault) {
+	if err := s.withProfilerLocked(s.collectLocked); errors.Is(err, driver.ErrDeviceFault) {
 		return err
 	}
-	return nil // the tickets carry any other failure
+	return nil // Any other failure has been reported through the lost tickets.
 }
 
-// restart spares the next launch the wait for the profiler, unless that launch
-// is already here.
+// restart starts the profiler again after a read, so that the next launch need not wait for that.
+// It does nothing if a launch already holds the turn.
 func (s *session) restart() {
 	select {
 	case s.turn <- struct{}{}:
@@ -212,7 +218,7 @@ func (s *session) restart() {
 	defer s.turn.Give()
 	if s.ranges != nil && !s.capturing {
 		s.restarting.Store(true)
-		_ = s.onDevice(s.ranges.Restart) // the sink hears of a fault, and a launch arms again
+		_ = s.withProfilerLocked(s.ranges.Restart) // If it fails, the next launch enables it anew.
 		s.restarting.Store(false)
 	}
 }
@@ -225,17 +231,18 @@ func (s *session) Close(ctx context.Context) error {
 	}
 	if s.capturing && s.ranges != nil {
 		s.turn.Give()
-		s.device.hub.AwaitRecord() // the core waits on the record before it tries again
+		// The core tries again when package capture shows no capture, so this one must be there.
+		s.device.hub.AwaitCaptureRecorded()
 		return duringCapture("releasing the counters")
 	}
-	err := s.finish()
+	err := s.finishLocked()
 	if errors.Is(err, driver.ErrDeviceFault) {
-		err = nil // the sink has it, and the counters are released
+		err = nil // The sink knows of the fault, and the counters have been released.
 	}
 	if s.plan != nil {
 		s.plan.Close()
 	}
-	s.plan, s.over = nil, true
+	s.plan, s.ended = nil, true
 	s.turn.Give()
 	return multi.Join(err, s.detach())
 }

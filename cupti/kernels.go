@@ -12,11 +12,12 @@ import (
 // rememberedKernels limits the size of a kernelTable, for programs that keep compiling new kernels.
 const rememberedKernels = 1 << 14
 
-// duringCaptureKernel names the one row that holds all that ran during a capture.
+// duringCaptureKernel names the single row for all kernels that ran during a capture. The range
+// cannot be changed then, so they cannot have a row each.
 var duringCaptureKernel = &driver.Kernel{Name: "(kernels that ran during a graph capture)"}
 
-// kernelTable holds the kernels seen so far. It goes by name, since the driver
-// reuses the handles of modules that are unloaded.
+// kernelTable holds the kernels seen so far. Its key is the symbol, because CUDA reuses the handles
+// of kernels that have been unloaded.
 type kernelTable struct {
 	bySymbol map[string]*driver.Kernel
 	lastID   uint64
@@ -41,8 +42,8 @@ func (t *kernelTable) find(api *cuda.API, symbol string, function uintptr) *driv
 	return k
 }
 
-// attribute asks about a CUfunction or a CUkernel, since a launch takes either.
-// It returns 0 for not known.
+// attribute returns a property of a kernel, or 0 if it is not known. A launch may name the kernel
+// by a CUfunction or by a CUkernel, and each has its own query, so it tries both.
 func attribute(api *cuda.API, function, which uintptr) uint32 {
 	if value, err := api.Get("cuFuncGetAttribute", which, function); err == nil {
 		return uint32(value)
@@ -55,8 +56,8 @@ func attribute(api *cuda.API, function, which uintptr) uint32 {
 	return 0
 }
 
-// describe says what the first launch of a range is.
-func (s *session) describe(l *hook.Launch, split driver.Flags) driver.Launch {
+// describeLocked describes the first launch of a range for [driver.Sink.Begin].
+func (s *session) describeLocked(l *hook.Launch, split driver.Flags) driver.Launch {
 	launch := driver.Launch{Layout: s.layout, Stage: driver.Held, Thread: l.Thread}
 	if split&driver.Rows == 0 {
 		return launch

@@ -25,8 +25,8 @@ func (r *rig) recordRows(set *counters.EventSet) *[]counters.Kernel {
 	return &rows
 }
 
-// everyEntryPoint launches 64 blocks of 128 threads through each entry point,
-// and calls after each.
+// everyEntryPoint launches 64 blocks of 128 threads through each of CUDA's launch functions. It
+// calls the function after once each launch has finished.
 func (r *rig) everyEntryPoint(runtime *gpukernels.Runtime, stream uintptr, after func(name string)) {
 	r.t.Helper()
 	function, params := runtime.Kernel(kernels.VecAdd)
@@ -78,7 +78,8 @@ func TestEveryEntryPointCounts(t *testing.T) {
 			assert.EqualValues(t, warps, row.Sums.Values()[0].Uint64())
 			assert.Contains(t, []uint64{uint64(stream.Handle()), 2}, row.Stream)
 			assert.True(t, row.HostTimed)
-			if assert.Equal(t, i%4 == 3, row.Graph); !row.Graph {
+			assert.Equal(t, i%4 == 3, row.Graph)
+			if !row.Graph {
 				assert.Equal(t, "vecadd", row.Name)
 				assert.Equal(t, [3]uint64{64 * 128, 1, 1}, row.Grid)
 				assert.Equal(t, [3]uint32{128, 1, 1}, row.Workgroup)
@@ -94,7 +95,7 @@ const mangledPTX = `.version 7.0
 .visible .entry _ZN2nn4reluIfEEvPT_(.param .u64 p) { ret; }
 `
 
-// More launches than CUPTI has room for between two of its passes.
+// Each row takes a range, and this needs more ranges than CUPTI can hold at one time.
 func TestRowsAreDemangledAndNeverOverflow(t *testing.T) {
 	const launches = 100
 	onBoth(t, func(t *testing.T) {

@@ -10,108 +10,112 @@ import (
 	"github.com/wavecount/wavecount/internal/nvidia/hook"
 )
 
-// listener is the side of a session that the program's own threads call, from
-// CUPTI's callbacks.
+// listener implements [hook.Listener] for a session. The program's own threads call it, from inside
+// their CUDA calls.
 type listener struct{ *session }
 
 func (s listener) Fail(err error) { s.sink.Fail(err) }
 
+// Launch puts a launch into a range, and opens the gate for the later launches that may share it.
 func (s listener) Launch(l *hook.Launch) {
-	s.lock()
-	followed := false
+	s.lockForCallback()
+	keepLock := false
 	defer func() {
-		if !followed {
+		if !keepLock {
 			s.turn.Give()
 		}
 	}()
 
 	flags := s.sink.Flags()
-	if s.over || s.layout == nil || flags&driver.Counting == 0 {
-		s.bypass(l)
+	if s.ended || s.layout == nil || flags&driver.Counting == 0 {
+		s.bypassLocked(l)
 		return
 	}
-	if err := s.openFor(l, flags&splitting); err != nil {
-		s.uncounted(l, err)
+	if err := s.openForLocked(l, flags&splitFlags); err != nil {
+		s.reportUncountedLocked(l, err)
 		return
 	}
 	r := s.open
 	if r.ticket == 0 {
-		r.thread, r.split = l.Thread, flags&splitting
-		if r.ticket = s.sink.Begin(s.describe(l, r.split)); r.ticket == 0 {
-			s.bypass(l)
+		r.thread, r.split = l.Thread, flags&splitFlags
+		r.ticket = s.sink.Begin(s.describeLocked(l, r.split))
+		if r.ticket == 0 {
+			s.bypassLocked(l)
 			return
 		}
 	}
-	// During a capture the range outlasts the flags that it was opened under.
-	split := flags&splitting | r.split
+	// A range cannot be changed during a capture, so it may have been opened under other flags.
+	split := flags&splitFlags | r.split
 	if split != 0 && l.Thread != r.thread {
 		s.sink.Share(r.ticket, l.Thread)
 	}
 
 	switch {
 	case r.split&driver.Rows != 0 && !s.capturing:
-		// A row has the device to itself, so the lock is held until it ends.
+		// No other launch may run in a row's range, so the lock is kept until the launch has ended.
 		stream := l.Stream()
-		l.Follow(func() {
+		l.OnReturn(func() {
 			defer s.turn.Give()
-			s.endRow(stream)
+			s.endRowLocked(stream)
 		})
-		followed = true
+		keepLock = true
 		r.start = time.Now()
 	case split == 0:
-		l.Join()
+		l.MarkInFlight()
 		l.Gate.Open(0)
 	case split == driver.Threads:
-		l.Join()
+		l.MarkInFlight()
 		l.Gate.Open(r.thread)
 	default:
-		l.Join()
+		l.MarkInFlight()
 	}
 }
 
-// bypass lets a context's launches through, uncounted, until the next Configure.
-// Counting ends at a Stop's cut, when its last range may still be open.
-func (s *session) bypass(l *hook.Launch) {
+// bypassLocked lets a context's launches through uncounted, until the next Configure. Counting ends
+// when Stop takes its cut, and the last range may still be open then. So it first makes sure that
+// this launch does not add to a range that belongs to another thread or row.
+func (s *session) bypassLocked(l *hook.Launch) {
 	switch r := s.open; {
 	case r == nil || s.context != l.Context:
 	case r.ticket == 0:
 		r.stale = true
-	case r.split == 0: // the launch began before Stop returned, so it may count
+	case r.split == 0: // This launch began before Stop returned, so it may be counted.
 	case s.capturing:
 		if l.Thread != r.thread {
 			s.sink.Share(r.ticket, l.Thread)
 		}
-		l.Join()
+		l.MarkInFlight()
 		return
 	default:
-		_ = s.onDevice(s.pop) // the sink hears of a failure
+		_ = s.withProfilerLocked(s.closeRangeLocked)
 	}
 	if l.Gate != s.gate {
 		l.Gate.Bypass()
 		return
 	}
-	// The next Start is quick, so its first range must wait for these launches
-	// to reach the device, or one could land in it.
-	l.Join()
+	// The profiler is still enabled here, so the next Start can open a range at any moment. An open
+	// gate, unlike a bypassed one, makes it wait until these launches are queued, or one could land
+	// in it.
+	l.MarkInFlight()
 	l.Gate.Open(0)
 }
 
-// uncounted lets a launch through that no range can hold, and fails the sets
-// that should have counted it.
-func (s *session) uncounted(l *hook.Launch, cause error) {
+// reportUncountedLocked handles a launch for which no range could be opened. The launch goes ahead,
+// and the sets that should have counted it fail.
+func (s *session) reportUncountedLocked(l *hook.Launch, cause error) {
 	if errors.Is(cause, driver.ErrDeviceFault) {
-		s.giveUp(cause)
+		s.loseRangesLocked(cause)
 	} else if ticket := s.sink.Begin(driver.Launch{Layout: s.layout, Thread: l.Thread}); ticket != 0 {
 		s.sink.Lose(ticket, cause)
 	}
-	// Every set that is running has failed, unless it counts another thread.
+	// Unless some set counts only one thread, every running set has now failed, so stop counting.
 	if s.sink.Flags()&driver.Threads == 0 {
-		s.bypass(l)
+		s.bypassLocked(l)
 	}
 }
 
-// openFor sees to it that the open range is one that the launch may join.
-func (s *session) openFor(l *hook.Launch, split driver.Flags) error {
+// openForLocked makes sure that a range is open, and that the launch may share it.
+func (s *session) openForLocked(l *hook.Launch, split driver.Flags) error {
 	if s.capturing {
 		if s.open == nil || s.open.stale || s.context != l.Context {
 			return &driver.Error{
@@ -121,7 +125,7 @@ func (s *session) openFor(l *hook.Launch, split driver.Flags) error {
 		}
 		return nil
 	}
-	if err := s.switchTo(l.Context); err != nil {
+	if err := s.switchToLocked(l.Context); err != nil {
 		return err
 	}
 	if r := s.open; r != nil && !r.stale {
@@ -130,67 +134,70 @@ func (s *session) openFor(l *hook.Launch, split driver.Flags) error {
 			return nil
 		}
 	}
-	return s.onDevice(func() error { return s.push(false) })
+	return s.withProfilerLocked(func() error { return s.openRangeLocked(false) })
 }
 
-// endRow closes the range of a single launch. It takes the time from the
-// stream, since closing a range takes far longer than a small kernel.
-func (s *session) endRow(stream uintptr) {
-	_ = s.onDevice(func() error { // the sink hears of a failure
-		s.mark(driver.Running)
+// endRowLocked closes the range of a single launch. It takes the end time by waiting for the
+// launch's stream, because closing a range takes far longer than a small kernel does.
+func (s *session) endRowLocked(stream uintptr) {
+	_ = s.withProfilerLocked(func() error {
+		s.markLocked(driver.Running)
 		if s.device.cuda.Call("cuStreamSynchronize", stream) == nil {
 			s.open.end = time.Now()
 		} else {
 			s.open.start = time.Time{}
 		}
-		return s.pop()
+		return s.closeRangeLocked()
 	})
 }
 
-// BeforeCapture delivers all that has run, so that a Read during the capture
-// has nothing to collect, and opens a range for whatever else runs meanwhile.
+// BeforeCapture delivers everything that has run, so that a Read during the capture has nothing to
+// collect. It then opens a range for any kernels that run while the capture is open.
 func (s listener) BeforeCapture(context uintptr) {
-	s.lock()
+	s.lockForCallback()
 	defer s.turn.Give()
 	s.capturing = true
-	if s.over || s.layout == nil || s.sink.Flags()&driver.Counting == 0 {
+	if s.ended || s.layout == nil || s.sink.Flags()&driver.Counting == 0 {
 		if s.ranges != nil {
-			_ = s.onDevice(s.collect) // for a Stop that has taken its cut; the sink hears of a failure
+			_ = s.withProfilerLocked(s.collectLocked) // A Stop may be waiting for these ranges.
 		}
 		return
 	}
-	if s.ranges == nil && (context == 0 || s.arm(context) != nil) {
-		return // a launch that needed the range will say so
+	if s.ranges == nil && (context == 0 || s.enableLocked(context) != nil) {
+		return // If a launch needs the missing range, it reports the failure.
 	}
-	_ = s.onDevice(func() error { return s.push(true) }) // the sink hears of a failure
+	_ = s.withProfilerLocked(func() error { return s.openRangeLocked(true) })
 }
 
 func (s listener) InCapture() {
-	s.lock()
+	s.lockForCallback()
 	defer s.turn.Give()
 	s.capturing = true
 }
 
 func (s listener) AfterCapture() {
-	s.lock()
+	s.lockForCallback()
 	defer s.turn.Give()
 	s.capturing = false
 	if s.open != nil && s.open.ticket == 0 {
-		s.open.stale = true // it may stay open across a Reset, and count the memory traffic of copies
+		// No kernel used the range. It may stay open past a Reset while it counts the memory
+		// traffic of copies, so no later launch may use it either.
+		s.open.stale = true
 	}
 }
 
 func (s listener) ContextEnding(context uintptr) {
-	s.lock()
+	s.lockForCallback()
 	defer s.turn.Give()
 	switch {
 	case s.ranges == nil || s.context != context:
 	case s.capturing:
 		s.gate.Close()
-		s.giveUp(errors.New("a context was destroyed while another was capturing a graph"))
+		s.loseRangesLocked(errors.New("a context was destroyed while another was capturing a graph"))
 		s.ranges.Abandon()
 		s.ranges, s.gate = nil, nil
 	default:
-		_ = s.finish() // the sink hears of lost counts, and the context takes the rest with it
+		// Lost counts are reported to the sink. No other failure matters once the context is gone.
+		_ = s.finishLocked()
 	}
 }

@@ -23,8 +23,8 @@ import (
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
-// A process loads one libcuda for good, and a fault spoils it, so each test
-// runs in a child process. This variable tells the child that it is one.
+// A process cannot unload libcuda or recover from a device fault, so each test runs in a child
+// process. This variable tells the child that it is one.
 const childVariable = "WAVECOUNT_CUPTI_TEST_CHILD"
 
 const wavesPerLaunch = kernels.Items / 32
@@ -37,7 +37,8 @@ var (
 
 func TestMain(m *testing.M) {
 	var err error
-	if scratch, err = os.MkdirTemp("", "cupti"); err != nil {
+	scratch, err = os.MkdirTemp("", "cupti")
+	if err != nil {
 		panic(err)
 	}
 	defer os.RemoveAll(scratch)
@@ -99,7 +100,7 @@ func eachMode(t *testing.T, body func(*testing.T, counters.Mode)) {
 	}
 }
 
-// rig is an open library, and what a test does with it.
+// rig is an open library with helper methods for tests.
 type rig struct {
 	t   *testing.T
 	ctx context.Context

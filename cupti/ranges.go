@@ -10,32 +10,32 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 )
 
-// splitting holds the flags that decide which launches may share a range.
-const splitting = driver.Threads | driver.Rows
+// splitFlags holds the flags that keep launches from sharing a range.
+const splitFlags = driver.Threads | driver.Rows
 
-// span is one of CUPTI's ranges.
-type span struct {
-	// ticket is 0 until a launch that counts has joined.
+// rangeState is what the session knows of one of CUPTI's ranges.
+type rangeState struct {
+	// ticket is 0 until a launch that is counted has entered the range.
 	ticket driver.Ticket
-	// stale says that a range without a ticket may hold counts that belong to
-	// nobody, so that it must never get one.
+	// stale says that the range has no ticket and must never get one, because it may already hold
+	// counts that belong to no set.
 	stale bool
 
-	thread     driver.ThreadID // of the first launch
-	split      driver.Flags    // the splitting flags at the first launch
-	start, end time.Time       // known for a row
+	thread     driver.ThreadID // the thread of the first launch
+	split      driver.Flags    // which splitFlags were set at the first launch
+	start, end time.Time       // set only if the range is a row
 }
 
-// The methods in this file need the session's lock, and no capture open.
+// The methods in this file call CUPTI's profiler, so they must not be called during a capture.
 
-// inContext makes CUPTI calls from any thread.
+// inContext runs f with a context current, and keeps f's own CUDA calls from reaching the listener.
 func (s *session) inContext(context uintptr, f func() error) error {
 	cuda := s.device.cuda
 	return s.device.hub.Exempt(func() error { return cuda.In(context, f) })
 }
 
-// arm claims the counters for a context.
-func (s *session) arm(context uintptr) error {
+// enableLocked enables the profiler in a context, which takes hold of the GPU's counters.
+func (s *session) enableLocked(context uintptr) error {
 	gate := s.device.hub.Gate(context)
 	gate.Close()
 	return s.inContext(context, func() error {
@@ -48,30 +48,31 @@ func (s *session) arm(context uintptr) error {
 	})
 }
 
-// onDevice runs f in the armed context. If f fails, the profiler's state is
-// unknown: its tickets are given up, and the session is left disarmed.
-func (s *session) onDevice(f func() error) error {
+// withProfilerLocked runs f in the profiler's context. If f fails, the profiler's state is unknown,
+// so it is disabled and the sink is told that its tickets are lost. Callers may therefore ignore
+// the error.
+func (s *session) withProfilerLocked(f func() error) error {
 	err := s.inContext(s.context, f)
 	if err == nil {
 		return nil
 	}
 	s.gate.Close()
 	_ = s.inContext(s.context, func() error {
-		// CUPTI calls every fault an unknown error. The driver knows which.
+		// After a device fault CUPTI reports only "unknown error". CUDA can name the fault.
 		if fault := s.device.cuda.Call("cuCtxSynchronize"); errors.Is(fault, driver.ErrDeviceFault) {
 			err = fault
 		}
 		return nil
 	})
-	s.giveUp(err)
-	_ = s.disarm() // err is the cause of whatever fails here
+	s.loseRangesLocked(err)
+	_ = s.disableLocked() // A failure here would only be a consequence of err.
 	return err
 }
 
-// giveUp tells the sink that the ranges not yet delivered never will be.
-func (s *session) giveUp(cause error) {
+// loseRangesLocked tells the sink that the ranges not yet delivered never will be.
+func (s *session) loseRangesLocked(cause error) {
 	if errors.Is(cause, driver.ErrDeviceFault) {
-		s.over = true
+		s.ended = true
 		s.sink.Fail(cause)
 	}
 	if s.open != nil {
@@ -85,7 +86,7 @@ func (s *session) giveUp(cause error) {
 	s.open, s.closed = nil, s.closed[:0]
 }
 
-func (s *session) disarm() error {
+func (s *session) disableLocked() error {
 	s.gate.Close()
 	ranges, released := s.ranges, false
 	s.ranges, s.gate = nil, nil
@@ -94,65 +95,65 @@ func (s *session) disarm() error {
 		return ranges.Close()
 	})
 	if !released {
-		ranges.Abandon() // the context is gone, and its counters with it
+		ranges.Abandon() // The context no longer exists, so its counters are already free.
 	}
 	return err
 }
 
-// finish delivers what the armed context holds, if there is one, and disarms it.
-func (s *session) finish() error {
+// finishLocked delivers all ranges and disables the profiler, if it is enabled.
+func (s *session) finishLocked() error {
 	if s.ranges == nil {
 		return nil
 	}
-	if err := s.onDevice(s.collect); errors.Is(err, driver.ErrDeviceFault) {
+	if err := s.withProfilerLocked(s.collectLocked); errors.Is(err, driver.ErrDeviceFault) {
 		return err
 	}
 	if s.ranges == nil {
-		return nil // the tickets carry the failure
+		return nil // Collecting failed, and the lost tickets have reported why.
 	}
-	return s.disarm()
+	return s.disableLocked()
 }
 
-// switchTo arms a context in place of the one that is armed.
-func (s *session) switchTo(context uintptr) error {
+// switchToLocked enables the profiler in a context, after disabling it in any other.
+func (s *session) switchToLocked(context uintptr) error {
 	if s.ranges != nil && s.context == context {
 		return nil
 	}
-	if s.refusal == nil {
-		s.refusal = s.finish()
+	if s.enableErr == nil {
+		s.enableErr = s.finishLocked()
 	}
-	if s.refusal == nil {
-		s.refusal = s.arm(context)
+	if s.enableErr == nil {
+		s.enableErr = s.enableLocked(context)
 	}
-	return s.refusal
+	return s.enableErr
 }
 
-// The rest run inside onDevice.
+// The methods below must run inside withProfilerLocked.
 
-// pop closes the open range, if any, which waits for its kernels.
-func (s *session) pop() error {
+// closeRangeLocked closes the open range, if there is one. That waits for the range's kernels.
+func (s *session) closeRangeLocked() error {
 	if s.open == nil {
 		return nil
 	}
-	s.mark(driver.Running)
+	s.markLocked(driver.Running)
 	s.gate.Close()
 	if err := s.ranges.Pop(); err != nil {
 		return err
 	}
-	s.mark(driver.Held)
+	s.markLocked(driver.Held)
 	s.open, s.closed = nil, append(s.closed, *s.open)
 	return nil
 }
 
-func (s *session) mark(stage driver.Stage) {
+func (s *session) markLocked(stage driver.Stage) {
 	if s.open.ticket != 0 {
 		s.sink.Mark(s.open.ticket, stage)
 	}
 }
 
-// collect delivers every range, and leaves the profiler stopped if there was one.
-func (s *session) collect() error {
-	if err := s.pop(); err != nil || len(s.closed) == 0 {
+// collectLocked closes and delivers every range. If there was any, it leaves the profiler stopped.
+func (s *session) collectLocked() error {
+	if err := s.closeRangeLocked(); err != nil || len(s.closed) == 0 {
 		return err
 	}
 	sums := make([]uint64, len(s.plan.Counters))
@@ -175,14 +176,14 @@ func (s *session) collect() error {
 	return err
 }
 
-// push opens a range in place of the open one. With drain, or when there is no
-// room for another, it first delivers the ranges so far.
-func (s *session) push(drain bool) error {
-	if err := s.pop(); err != nil {
+// openRangeLocked closes the open range and opens a new one. In between it delivers the closed
+// ranges, if collectFirst is set or CUPTI has no room for another.
+func (s *session) openRangeLocked(collectFirst bool) error {
+	if err := s.closeRangeLocked(); err != nil {
 		return err
 	}
-	if s.ranges.Full() || drain && len(s.closed) > 0 {
-		if err := s.collect(); err != nil {
+	if s.ranges.Full() || collectFirst && len(s.closed) > 0 {
+		if err := s.collectLocked(); err != nil {
 			return err
 		}
 	}
@@ -193,6 +194,6 @@ func (s *session) push(drain bool) error {
 	if err := s.ranges.Push(); err != nil {
 		return err
 	}
-	s.open = &span{}
+	s.open = &rangeState{}
 	return nil
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/wavecount/wavecount/cupti"
 )
 
-// oneTicket is the sink of a test that plays the core, to stand still between a
-// Stop's cut, which clears the flags, and its Synchronize.
+// oneTicket is a fake sink for a test that acts as the core. It lets the test pause a Stop after
+// the cut, which clears the flags, and before the call of Synchronize.
 type oneTicket struct {
 	driver.Sink // nothing else may be called
 	flags       atomic.Uint32
@@ -59,7 +59,7 @@ func TestBetweenAStopsCutAndItsSynchronize(t *testing.T) {
 
 		start()
 		launchAndCut()
-		elsewhere(func() { r.run(beside, 2) })
+		onAnotherThread(func() { r.run(beside, 2) })
 		require.NoError(t, session.Synchronize(r.ctx, 1))
 		assert.EqualValues(t, wavesPerLaunch, sink.warps, "another thread's launches stay out of the range")
 
@@ -73,7 +73,7 @@ func TestBetweenAStopsCutAndItsSynchronize(t *testing.T) {
 		capture(func() {
 			launchAndCut()
 			r.run(beside, 1)
-			elsewhere(func() { r.run(beside, 1) })
+			onAnotherThread(func() { r.run(beside, 1) })
 		})
 		assert.True(t, sink.shared, "a range that cannot be closed says who else joined it")
 		require.NoError(t, session.Close(r.ctx))

@@ -13,7 +13,7 @@ import (
 	"github.com/wavecount/wavecount/internal/amd/sdk"
 )
 
-// catalogue is one GPU's counters. It asks the SDK about them at first need.
+// catalogue holds one GPU's counters. It asks the SDK for their details when they are first needed.
 type catalogue struct {
 	gpu  *sdk.GPU
 	load func() (*counterList, error)
@@ -26,7 +26,7 @@ type counterList struct {
 
 type counter struct {
 	sdk.Counter
-	dimensions func() ([]sdk.Dimension, error)
+	dimensions func() ([]metric.Dimension, error)
 }
 
 func newCatalogue(gpu *sdk.GPU) (*catalogue, error) {
@@ -44,7 +44,7 @@ func newCatalogue(gpu *sdk.GPU) (*catalogue, error) {
 			if all.byName[info.Name] != nil {
 				continue
 			}
-			c := &counter{info, sync.OnceValues(func() ([]sdk.Dimension, error) { return gpu.Dimensions(info) })}
+			c := &counter{info, sync.OnceValues(func() ([]metric.Dimension, error) { return gpu.Dimensions(info) })}
 			all.byName[c.Name], all.sorted = c, append(all.sorted, c)
 		}
 		slices.SortFunc(all.sorted, func(a, b *counter) int { return strings.Compare(a.Name, b.Name) })
@@ -63,7 +63,7 @@ func (c *catalogue) find(name string) (*counter, error) {
 	return nil, &driver.Error{Kind: driver.ErrUnknownEvent, Detail: c.gpu.Arch + " has no counter " + name}
 }
 
-// Lookup implements metric.Catalogue.
+// Lookup implements [metric.Catalogue].
 func (c *catalogue) Lookup(name string) (metric.Definition, error) {
 	found, err := c.find(name)
 	if err != nil {
@@ -83,19 +83,14 @@ func (c *catalogue) Lookup(name string) (metric.Definition, error) {
 	if err != nil {
 		return metric.Definition{}, &driver.Error{Kind: driver.ErrUnsupported, Detail: "this ROCm defines " + name + " but cannot count it", Cause: err}
 	}
-	definition := metric.Definition{Block: found.Block}
-	for _, d := range dimensions {
-		definition.Dimensions = append(definition.Dimensions, metric.Dimension(d))
-	}
-	return definition, nil
+	return metric.Definition{Block: found.Block, Dimensions: slices.Clone(dimensions)}, nil
 }
 
-// exactCount matches the raw counters that are the same on every run.
+// exactCount matches the counters of waves and instructions, which count the same on every run.
 var exactCount = regexp.MustCompile(`^(reduce\()?SQ_(WAVES|INSTS(_[A-Z0-9_]+)?)(,sum\))?$`)
 
-// The SDK reports no units. These rules, tried in order, give them where a
-// counter's name or description leaves no doubt. They see the two on separate
-// lines.
+// units gives a counter's unit where its name or description leaves no doubt, since the SDK reports
+// none. The patterns are tried in order on the name, a newline, and the description.
 var units = []struct {
 	pattern *regexp.Regexp
 	unit    string
@@ -117,7 +112,7 @@ func (d *device) unit(c *counter) string {
 		if !rule.pattern.MatchString(text) {
 			continue
 		}
-		// Only gfx9 is known to count these in fours.
+		// A quad-cycle is four cycles. Only the gfx9 architectures are known to count in that unit.
 		if rule.unit == "quad-cycles" && !strings.HasPrefix(d.info.Arch, "gfx9") {
 			break
 		}

@@ -276,7 +276,7 @@ func TestShuffledDoubledMissingAndLateRecords(t *testing.T) {
 		amdtest.Hold.Set(0)
 		r.expect(set, 9999*waves)
 
-		// This record stays away until the library has closed.
+		// This record is held back until the library has closed.
 		amdtest.Held.Await(0)
 		amdtest.Late.Set(1)
 		r.run(s, 1)
@@ -287,7 +287,7 @@ func TestShuffledDoubledMissingAndLateRecords(t *testing.T) {
 		assert.Equal(r, 1, pending.Count)
 		assert.Error(r, r.lib.Shutdown(r.briefly()))
 
-		// The next library's first ticket must not be taken for it.
+		// The late record must not be mistaken for that of the next library's first ticket.
 		next := open(r.T, counters.Intercept)
 		again := next.start("SQ_WAVES")
 		amdtest.Late.Set(0)
@@ -304,7 +304,7 @@ func TestARecordThatIsMissingOrShortIsLost(t *testing.T) {
 				s, set := r.stream(0), r.start("SQ_WAVES")
 				fault.Set(1)
 				r.run(s, 1)
-				// Only the traced completion tells this from a slow kernel.
+				// Only the SDK's report that the kernel completed tells this apart from a slow kernel.
 				_, err := set.Stop(r.ctx)
 				require.ErrorIs(r, err, counters.ErrLost)
 				require.NoError(r, set.Start(r.ctx))

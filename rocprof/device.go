@@ -28,13 +28,13 @@ type device struct {
 	compiler  *metric.Compiler
 
 	mu sync.Mutex // covers configs
-	// configs are kept for good, by their counters. The SDK aborts when a
-	// dispatch meets a destroyed config, and leaks memory for each new one that
-	// it samples with.
+	// configs holds the SDK's handle for each list of counters that has been counted. None is ever
+	// destroyed, because the SDK aborts if a dispatch uses a destroyed one. They are reused because
+	// the SDK leaks memory for each new one that it samples with.
 	configs map[string]sdk.Config
 }
 
-func (c *conn) newDevice(index int, at place) *device {
+func (c *conn) newDevice(index int, at hipDevice) *device {
 	d := &device{tool: c.tool, hip: c.hip, gpu: at.gpu, configs: map[string]sdk.Config{}}
 	d.info = driver.DeviceInfo{Index: index, Name: "AMD GPU", PCIAddress: at.address, Unusable: at.err}
 	if at.err != nil {
@@ -43,7 +43,8 @@ func (c *conn) newDevice(index int, at place) *device {
 	d.info.Name, d.info.Arch = cmp.Or(d.gpu.Product, d.gpu.Arch), d.gpu.Arch
 	d.info.UUID, d.info.WaveSize = uuid(d.gpu), d.gpu.WaveSize
 	d.info.Warnings = warnings(c.tool, index, d.gpu)
-	if d.info.Unusable = d.gpu.Err(); d.info.Unusable == nil {
+	d.info.Unusable = d.gpu.Err()
+	if d.info.Unusable == nil {
 		d.catalogue, d.info.Unusable = newCatalogue(d.gpu)
 		d.compiler = metric.NewCompiler(d.catalogue, c.tool.Mode)
 	}
@@ -94,8 +95,8 @@ func (d *device) Resolve(name driver.Name) (driver.Metric, error) {
 	return m, nil
 }
 
-// portables lists the counters that can stand for each portable name, the best
-// first. Radeons lack SQ_INSTS, and run HIP's kernels in waves of 32.
+// portables lists the counters that can stand for each portable event name, best first. Radeon GPUs
+// lack SQ_INSTS, but run HIP's kernels in waves of 32 threads, so SQ_INSTS_WAVE32 counts the same.
 var portables = map[string]struct {
 	counters []string
 	unit     string
@@ -131,8 +132,8 @@ func (d *device) resolvePortable(name string) (driver.Metric, error) {
 	return driver.Metric{}, &driver.Error{Kind: driver.ErrUnknownEvent, Detail: fmt.Sprintf("ROCm has no counter for %s on %s", name, d)}
 }
 
-// deterministic reports whether the metric counts only waves and instructions,
-// over the whole GPU. Which part of the GPU a wave runs on varies.
+// deterministic reports whether the metric counts only waves and instructions, over the whole GPU.
+// A qualifier that selects a part of the GPU rules that out, because where a wave runs varies.
 func deterministic(m driver.Metric) bool {
 	return !strings.Contains(m.Name, ":") && !slices.ContainsFunc(m.Inputs, func(input driver.Counter) bool {
 		return !exactCount.MatchString(string(input))
@@ -153,15 +154,14 @@ func (d *device) Check(counters []driver.Counter) error {
 
 func (d *device) newConfig(p *plan) (sdk.Config, error) {
 	config, err := d.gpu.NewConfig(p.ids)
-	var refusal *driver.Error
-	if errors.Is(err, driver.ErrConflict) && errors.As(err, &refusal) {
+	if refusal, ok := errors.AsType[*driver.Error](err); ok && errors.Is(err, driver.ErrConflict) {
 		refusal.Detail = fmt.Sprintf("a block of %s has too few slots for %s", d, strings.Join(p.Hardware, ", "))
 		refusal.Remedy = passesRemedy
 	}
 	return config, err
 }
 
-// prepare returns a plan with its config, which is 0 if there is nothing to count.
+// prepare returns the plan for some counters, with its config set unless there is nothing to count.
 func (d *device) prepare(counters []driver.Counter) (*plan, error) {
 	p, err := d.plan(counters)
 	if err != nil || len(p.ids) == 0 {
@@ -170,8 +170,10 @@ func (d *device) prepare(counters []driver.Counter) (*plan, error) {
 	key := fmt.Sprint(slices.Sorted(slices.Values(p.ids)))
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if p.config = d.configs[key]; p.config == 0 {
-		if p.config, err = d.newConfig(p); err != nil {
+	p.config = d.configs[key]
+	if p.config == 0 {
+		p.config, err = d.newConfig(p)
+		if err != nil {
 			return nil, err
 		}
 		d.configs[key] = p.config

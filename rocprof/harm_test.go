@@ -45,7 +45,7 @@ func TestReadingDuringACapture(t *testing.T) {
 	})
 }
 
-// onAnotherThread needs the caller to be locked to its own.
+// onAnotherThread runs on a different thread only if the caller is locked to its own.
 func onAnotherThread(f func()) {
 	var done sync.WaitGroup
 	done.Go(f)

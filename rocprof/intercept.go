@@ -14,43 +14,44 @@ import (
 
 type interceptor struct{ *device }
 
-// interception gives each of a GPU's dispatches a ticket and a config.
+// interception implements [driver.Interception] and [sdk.Observer] for one GPU. It takes a ticket
+// for each dispatch, and tells the SDK which counters to count it with.
 type interception struct {
 	*device
 	sink driver.Sink
 
-	// mu covers the rest. Callbacks take it, so it is never held through a call
-	// that waits for them.
-	mu      sync.Mutex
-	closed  bool
-	setting *setting
-	flights map[uint64]flight // by the SDK's dispatch ID
-	// lookout runs while a reader waits for kernels up to the ticket awaited.
-	lookout *time.Timer
-	awaited driver.Ticket
+	// mu covers the fields below. The SDK's callbacks take it, so it must never be held during a
+	// call that waits for them.
+	mu            sync.Mutex
+	closed        bool
+	configuration *configuration
+	pending       map[uint64]pendingDispatch // by the SDK's dispatch ID
+	// faultTimer calls lookForFault for as long as a reader waits for the tickets up to awaited.
+	faultTimer *time.Timer
+	awaited    driver.Ticket
 }
 
-// faultCheckEvery is how long a Read waits before it asks whether a kernel has
-// faulted. Such a kernel looks just like a slow one.
+// faultCheckEvery is how often a waiting Read asks HIP whether a kernel has faulted. To the SDK,
+// such a kernel looks just like a slow one.
 const faultCheckEvery = 100 * time.Millisecond
 
-// setting is what one Configure put in force.
-type setting struct {
+// configuration is what one call of Configure has set up.
+type configuration struct {
 	layout *driver.Layout
 	plan   *plan
-	// epoch is the wall time at which the SDK's clock read zero.
-	epoch time.Time
+	// clockZero is the wall time at which the SDK's clock read zero.
+	clockZero time.Time
 }
 
-// flight is a dispatch whose record has not come.
-type flight struct {
-	ticket   driver.Ticket
-	setting  *setting
-	finished bool
+// pendingDispatch is a dispatch whose record has not arrived yet.
+type pendingDispatch struct {
+	ticket        driver.Ticket
+	configuration *configuration
+	finished      bool
 }
 
 func (d interceptor) Intercept(_ context.Context, sink driver.Sink) (driver.Interception, error) {
-	in := &interception{device: d.device, sink: sink, flights: map[uint64]flight{}}
+	in := &interception{device: d.device, sink: sink, pending: map[uint64]pendingDispatch{}}
 	if err := d.gpu.Observe(in); err != nil {
 		return nil, err
 	}
@@ -59,7 +60,7 @@ func (d interceptor) Intercept(_ context.Context, sink driver.Sink) (driver.Inte
 
 func (in *interception) Configure(_ context.Context, layout *driver.Layout) error {
 	in.mu.Lock()
-	same := in.setting != nil && in.setting.layout == layout
+	same := in.configuration != nil && in.configuration.layout == layout
 	in.mu.Unlock()
 	if same {
 		return nil
@@ -73,21 +74,21 @@ func (in *interception) Configure(_ context.Context, layout *driver.Layout) erro
 	if err != nil {
 		return err
 	}
-	next := &setting{layout: layout, plan: p, epoch: time.Now().Round(0).Add(-time.Duration(now))}
+	next := &configuration{layout: layout, plan: p, clockZero: time.Now().Round(0).Add(-time.Duration(now))}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.setting = next
+	in.configuration = next
 	return nil
 }
 
-// Synchronize need not wait, since the SDK announces each completion. It
-// announces no fault, though.
+// Synchronize need not wait, because the SDK reports each kernel that completes. The SDK does not
+// report faults, though, so Synchronize starts checking for one.
 func (in *interception) Synchronize(_ context.Context, cut driver.Ticket) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.awaited = max(in.awaited, cut)
-	if in.lookout == nil && in.hip != nil {
-		in.lookout = time.AfterFunc(faultCheckEvery, in.lookForFault)
+	if in.faultTimer == nil && in.hip != nil {
+		in.faultTimer = time.AfterFunc(faultCheckEvery, in.lookForFault)
 	}
 	return nil
 }
@@ -96,17 +97,18 @@ func (in *interception) lookForFault() {
 	defer worker.Recover("the check for a fault", in.sink.Fail)
 	in.mu.Lock()
 	running := false
-	for _, f := range in.flights {
-		running = running || !f.finished && f.ticket <= in.awaited
+	for _, p := range in.pending {
+		running = running || !p.finished && p.ticket <= in.awaited
 	}
-	if running = running && in.tool.Err() == nil; running {
-		in.lookout.Reset(faultCheckEvery)
+	running = running && in.tool.Err() == nil
+	if running {
+		in.faultTimer.Reset(faultCheckEvery)
 	} else {
-		in.lookout = nil
+		in.faultTimer = nil
 	}
 	in.mu.Unlock()
 	if running {
-		// A fault reaches the sink through Failed.
+		// The error can be ignored, because a fault also reaches the sink through Failed.
 		_ = in.tool.LookForFault(in.hip)
 	}
 }
@@ -116,13 +118,13 @@ func (in *interception) Flush(context.Context) error { return nil }
 
 func (in *interception) Close(context.Context) error {
 	in.mu.Lock()
-	again := in.closed
-	in.closed, in.setting, in.flights = true, nil, nil
-	if in.lookout != nil {
-		in.lookout.Stop()
+	alreadyClosed := in.closed
+	in.closed, in.configuration, in.pending = true, nil, nil
+	if in.faultTimer != nil {
+		in.faultTimer.Stop()
 	}
 	in.mu.Unlock()
-	if !again {
+	if !alreadyClosed {
 		in.gpu.Release()
 	}
 	return nil
@@ -143,62 +145,64 @@ func (in *interception) Dispatched(d sdk.Dispatch) (sdk.Config, uint64) {
 
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.setting == nil {
+	if in.configuration == nil {
 		return 0, 0
 	}
-	launch.Layout = in.setting.layout
+	launch.Layout = in.configuration.layout
 	ticket := in.sink.Begin(launch)
 	if ticket == 0 {
 		return 0, 0
 	}
-	in.flights[d.Info.ID] = flight{ticket: ticket, setting: in.setting}
-	return in.setting.plan.config, uint64(ticket)
+	in.pending[d.Info.ID] = pendingDispatch{ticket: ticket, configuration: in.configuration}
+	return in.configuration.plan.config, uint64(ticket)
 }
 
 func (in *interception) Completed(id uint64) {
 	in.mu.Lock()
-	f, known := in.flights[id]
-	// A dispatch without a config, as under a layout of constants, gets no record.
-	recordless := known && f.setting.plan.config == 0
+	p, known := in.pending[id]
+	// The SDK sends no record for a dispatch without a config, as when all its counters are
+	// constants.
+	recordless := known && p.configuration.plan.config == 0
 	if recordless {
-		delete(in.flights, id)
+		delete(in.pending, id)
 	} else if known {
-		f.finished = true
-		in.flights[id] = f
+		p.finished = true
+		in.pending[id] = p
 	}
 	in.mu.Unlock()
 	switch {
 	case recordless:
-		in.sink.Deliver(f.ticket, driver.Record{})
+		in.sink.Deliver(p.ticket, driver.Record{})
 	case known:
-		in.sink.Mark(f.ticket, driver.Finished)
+		in.sink.Mark(p.ticket, driver.Finished)
 	}
 }
 
 func (in *interception) Recorded(d sdk.Dispatch, records []sdk.Record, token uint64) {
-	// The dispatch ID is unique in the process. The token is not: tickets start
-	// again with each ledger, and a record may outlive its own.
+	// Look the dispatch up by its ID, which is unique in the process. The token is a ticket, and is
+	// not unique: tickets restart with each ledger, and a record can arrive after its ledger is
+	// closed.
 	in.mu.Lock()
-	f, known := in.flights[d.Info.ID]
-	delete(in.flights, d.Info.ID)
+	p, known := in.pending[d.Info.ID]
+	delete(in.pending, d.Info.ID)
 	in.mu.Unlock()
 	if !known {
 		return
 	}
-	if token != uint64(f.ticket) {
-		in.sink.Lose(f.ticket, lost("rocprofiler-sdk returned the record of dispatch %d with another's user data", d.Info.ID))
+	if token != uint64(p.ticket) {
+		in.sink.Lose(p.ticket, lost("rocprofiler-sdk returned the record of dispatch %d with another's user data", d.Info.ID))
 		return
 	}
 
 	var record driver.Record
 	if d.Start != 0 && d.End >= d.Start {
-		record.Start, record.End = f.setting.epoch.Add(time.Duration(d.Start)), f.setting.epoch.Add(time.Duration(d.End))
+		record.Start, record.End = p.configuration.clockZero.Add(time.Duration(d.Start)), p.configuration.clockZero.Add(time.Duration(d.End))
 	}
-	if err := f.setting.plan.decode(records, func(values []uint64) {
+	if err := p.configuration.plan.decode(records, func(values []uint64) {
 		record.Values = values
-		in.sink.Deliver(f.ticket, record)
+		in.sink.Deliver(p.ticket, record)
 	}); err != nil {
-		in.sink.Lose(f.ticket, err)
+		in.sink.Lose(p.ticket, err)
 	}
 }
 

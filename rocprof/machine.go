@@ -31,14 +31,14 @@ var describedVariables = append([]string{
 	"AQLPROFILE_READ_API", "AMD_DIRECT_DISPATCH", "GPU_DEVICE_ORDINAL", "WAVECOUNT_ROCM_SYSROOT", ownWorkVariable,
 }, maskVariables...)
 
-// checkMachine finds what can be known to be wrong before any library is loaded.
+// checkMachine looks for the problems that can be found before any library is loaded.
 func checkMachine() error {
 	nodes, _ := os.ReadDir(rocpath.System(topology))
 	if !slices.ContainsFunc(nodes, func(node fs.DirEntry) bool { return nodeProperty(node.Name(), "simd_count") > 0 }) {
 		return &driver.Error{Kind: driver.ErrNoDevice, Detail: "the kernel shows no AMD GPU in " + rocpath.System(topology)}
 	}
 
-	// ROCm's libraries open the file. This only asks, so it holds no descriptor.
+	// /dev/kfd is the GPU driver's device file. Access checks the permission without opening it.
 	kfd := rocpath.System("/dev/kfd")
 	switch err := unix.Access(kfd, unix.R_OK|unix.W_OK); {
 	case errors.Is(err, fs.ErrNotExist):
@@ -54,7 +54,7 @@ func checkMachine() error {
 
 const groupRemedy = "add the user to the render and video groups, and log in again"
 
-// checkVariables refuses the settings under which the SDK counts nothing or aborts.
+// checkVariables refuses the environment settings under which the SDK counts nothing or aborts.
 func checkVariables() error {
 	refuse := func(name, effect string) error {
 		return &driver.Error{Kind: driver.ErrUnsupported, Detail: name + "=" + os.Getenv(name) + " " + effect, Remedy: "unset " + name}
@@ -65,7 +65,8 @@ func checkVariables() error {
 	if os.Getenv("HSA_TOOLS_DISABLE_REGISTER") == "1" {
 		return refuse("HSA_TOOLS_DISABLE_REGISTER", "keeps every profiler out of HIP")
 	}
-	// Without this switch the runtime ignores HSA_TOOLS_LIB once the SDK is in.
+	// Once the SDK is active, ROCm loads the libraries in HSA_TOOLS_LIB only if this variable is
+	// on.
 	const legacy = "HSA_TOOLS_ROCPROFILER_V1_TOOLS"
 	if _, set := os.LookupEnv(legacy); set && !switchedOff(legacy) && strings.Contains(os.Getenv("HSA_TOOLS_LIB"), "rocprofiler") {
 		return refuse("HSA_TOOLS_LIB", "and "+legacy+" load the legacy profiler, which programs the same counters")
@@ -83,8 +84,9 @@ func switchedOff(variable string) bool {
 	return slices.Contains([]string{"0", "off", "false", "no", "n", "f"}, strings.ToLower(os.Getenv(variable)))
 }
 
-// noVisibleDevice explains why HIP has no device although the kernel has a GPU.
-// Only a mask makes that the user's choice, and so leave to look elsewhere.
+// noVisibleDevice explains why HIP has no device although Linux shows an AMD GPU. It returns
+// [driver.ErrNoDevice], which lets callers try another backend, only if the user has hidden the
+// GPUs.
 func noVisibleDevice(cause error) error {
 	for _, name := range maskVariables {
 		if value, set := os.LookupEnv(name); set {
@@ -92,13 +94,13 @@ func noVisibleDevice(cause error) error {
 		}
 	}
 	return &driver.Error{
-		// The cause is only quoted, since it is an ErrNoDevice.
+		// The cause is quoted and not wrapped, because wrapping would make this an ErrNoDevice too.
 		Detail: "there is an AMD GPU, but HIP cannot use it (" + cause.Error() + ")",
 		Remedy: "check that this ROCm supports the GPU, and that /dev/dri/renderD* can be opened: " + groupRemedy,
 	}
 }
 
-// field returns what follows a key in one of the kernel's files of named values.
+// field returns the value for a key in a file of /proc or /sys that has one key and value a line.
 func field(path, key string) string {
 	text, _ := os.ReadFile(rocpath.System(path))
 	for line := range strings.Lines(string(text)) {
@@ -109,14 +111,15 @@ func field(path, key string) string {
 	return ""
 }
 
-// nodeProperty returns 0 for a property or a node that cannot be read.
+// nodeProperty returns a property of a GPU or CPU in the topology folder, or 0 if it cannot be
+// read.
 func nodeProperty(node, name string) uint64 {
 	value, _ := strconv.ParseUint(field(filepath.Join(topology, node, "properties"), name), 10, 64)
 	return value
 }
 
-// uuid spells a GPU's identity as ROCR_VISIBLE_DEVICES takes it. It comes from
-// the kernel because 6.3 does not report it. Some GPUs have none.
+// uuid returns a GPU's UUID in the form that ROCR_VISIBLE_DEVICES takes, or "" if the GPU has none.
+// It asks Linux, because the SDK of ROCm 6.3 does not report it.
 func uuid(g *sdk.GPU) string {
 	if id := nodeProperty(strconv.Itoa(g.Node), "unique_id"); id != 0 {
 		return fmt.Sprintf("GPU-%016x", id)
@@ -124,8 +127,8 @@ func uuid(g *sdk.GPU) string {
 	return ""
 }
 
-// mayProfile reports whether the kernel will let the SDK lock a GPU. A capability
-// within a user namespace, such as a rootless container's, does not count.
+// mayProfile reports whether Linux will let the SDK lock a GPU for profiling. That takes a
+// capability in the initial user namespace, so one that a rootless container grants does not count.
 func mayProfile() bool {
 	users, err := os.ReadFile(rocpath.System("/proc/self/uid_map"))
 	if err == nil && !slices.Equal(strings.Fields(string(users)), []string{"0", "0", "4294967295"}) {
@@ -135,12 +138,12 @@ func mayProfile() bool {
 	return capabilities&(1<<unix.CAP_PERFMON|1<<unix.CAP_SYS_ADMIN) != 0
 }
 
-// ownWorkVariable, set to 1, accepts samples that leave out other processes.
+// ownWorkVariable is set to 1 by a user who accepts samples that leave out other processes.
 const ownWorkVariable = "WAVECOUNT_ROCM_OWN_WORK"
 
-// checkMaySample refuses samples that would leave out work in silence. Most
-// blocks count only the queues that are switched on for it. The SDK switches on
-// those that it sees being made, and for the rest it needs the lock.
+// checkMaySample refuses to sample if the samples would silently leave out work. Most counters see
+// only the GPU queues that have been enabled for profiling. The SDK enables those that this process
+// creates after the SDK has started. For all others it must lock the GPU, which takes permission.
 func checkMaySample(tool *sdk.Tool) error {
 	switch {
 	case mayProfile():
@@ -159,7 +162,7 @@ func checkMaySample(tool *sdk.Tool) error {
 	return nil
 }
 
-// warnings names the settings that may spoil a GPU's counts. We change none.
+// warnings names the settings that can make a GPU's counts wrong. We never change them ourselves.
 func warnings(tool *sdk.Tool, index int, g *sdk.GPU) []string {
 	var list []string
 	if isRDNA3OrLater(g) {

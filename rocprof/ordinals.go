@@ -14,9 +14,10 @@ import (
 	"github.com/wavecount/wavecount/internal/amd/sdk"
 )
 
-// place is what stands behind one of HIP's ordinals: a GPU, or the reason that
-// none could be chosen.
-type place struct {
+// A hipDevice is the GPU behind one of HIP's device indexes, or the reason that it is not known.
+// The SDK lists every GPU of the machine, while HIP numbers only those that the user has not
+// hidden.
+type hipDevice struct {
 	gpu     *sdk.GPU
 	address string
 	err     error
@@ -26,25 +27,25 @@ func pciAddress(g *sdk.GPU) string {
 	return fmt.Sprintf("%04x:%02x:%02x.%x", g.Domain, g.Location>>8&255, g.Location>>3&31, g.Location&7)
 }
 
-// placesByMasks works HIP's ordinals out from the environment, as HIP does.
-// ROCR_VISIBLE_DEVICES filters and orders first, and HIP's own mask indexes the
+// hipDevicesByMasks predicts HIP's devices from the masks, which are the environment variables that
+// select GPUs. ROCR_VISIBLE_DEVICES selects and orders first, and HIP's own mask indexes the
 // result. GPU_DEVICE_ORDINAL is documented as a mask too, but only OpenCL reads it.
-func placesByMasks(gpus []*sdk.GPU) []place {
+func hipDevicesByMasks(gpus []*sdk.GPU) []hipDevice {
 	if mask, set := os.LookupEnv("ROCR_VISIBLE_DEVICES"); set {
 		gpus = applyROCrMask(gpus, mask)
 	}
 	if mask := cmp.Or(os.Getenv("HIP_VISIBLE_DEVICES"), os.Getenv("CUDA_VISIBLE_DEVICES")); mask != "" {
 		gpus = applyHIPMask(gpus, mask)
 	}
-	places := make([]place, len(gpus))
+	hipDevices := make([]hipDevice, len(gpus))
 	for i, g := range gpus {
-		places[i] = place{gpu: g, address: pciAddress(g)}
+		hipDevices[i] = hipDevice{gpu: g, address: pciAddress(g)}
 	}
-	return places
+	return hipDevices
 }
 
-// applyHIPMask keeps the GPUs that a list names by index or by the start of a
-// UUID. The list ends at an entry that names none, and repeats are passed over.
+// applyHIPMask keeps the GPUs that the mask lists, by index or by the beginning of a UUID. As in
+// HIP, the list ends at the first entry that matches no GPU, and a repeated entry is skipped.
 func applyHIPMask(gpus []*sdk.GPU, mask string) []*sdk.GPU {
 	var kept []*sdk.GPU
 	for entry := range strings.SplitSeq(mask, ",") {
@@ -61,8 +62,8 @@ func applyHIPMask(gpus []*sdk.GPU, mask string) []*sdk.GPU {
 	return kept
 }
 
-// applyROCrMask is laxer about spelling, but the list also ends at a repeat and at
-// an entry that names several GPUs.
+// applyROCrMask is like applyHIPMask for ROCR_VISIBLE_DEVICES. That mask ignores case and spaces,
+// but it also ends at a repeated entry, and at one that matches several GPUs.
 func applyROCrMask(gpus []*sdk.GPU, mask string) []*sdk.GPU {
 	var kept []*sdk.GPU
 	for entry := range strings.SplitSeq(mask, ",") {
@@ -82,27 +83,27 @@ func applyROCrMask(gpus []*sdk.GPU, mask string) []*sdk.GPU {
 	return kept
 }
 
-// placesByAddress ties HIP's ordinals to GPUs by the addresses that HIP reports.
+// hipDevicesByAddress finds the GPU behind each of HIP's indexes by the PCI address that HIP gives.
 //
-// The function number tells the partitions of one GPU apart. Where the kernel gives
-// them all the same, the masks decide, provided that what they predict agrees with
-// HIP on every device.
-func placesByAddress(gpus []*sdk.GPU, addresses []string, predicted []place) []place {
-	if slices.EqualFunc(predicted, addresses, func(p place, address string) bool { return p.address == address }) {
+// A GPU can be split into partitions, which normally differ in the last number of the address. If
+// Linux gives them all the same address, the prediction from the masks decides, provided that it
+// agrees with HIP on every address.
+func hipDevicesByAddress(gpus []*sdk.GPU, addresses []string, predicted []hipDevice) []hipDevice {
+	if slices.EqualFunc(predicted, addresses, func(p hipDevice, address string) bool { return p.address == address }) {
 		return predicted
 	}
-	places := make([]place, len(addresses))
+	hipDevices := make([]hipDevice, len(addresses))
 	for i, address := range addresses {
 		matches := slices.DeleteFunc(slices.Clone(gpus), func(g *sdk.GPU) bool { return pciAddress(g) != address })
 		if len(matches) == 1 {
-			places[i] = place{gpu: matches[0], address: pciAddress(matches[0])}
+			hipDevices[i] = hipDevice{gpu: matches[0], address: pciAddress(matches[0])}
 			continue
 		}
-		places[i] = place{address: address, err: &driver.Error{
+		hipDevices[i] = hipDevice{address: address, err: &driver.Error{
 			Kind:   driver.ErrUnsupported,
 			Detail: fmt.Sprintf("rocprofiler-sdk has %d GPUs at %s, where HIP's device %d is", len(matches), address, i),
 			Remedy: "choose devices by index, with ROCR_VISIBLE_DEVICES alone",
 		}}
 	}
-	return places
+	return hipDevices
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/wavecount/wavecount/internal/amd/sdk"
 )
 
-// plan is what to ask the SDK for, and how to turn its records into the values
-// of a list of counters.
+// plan says which counters to ask the SDK for, and how to turn its records into the values that the
+// core asked for. The SDK gives one record for each hardware register of a counter.
 type plan struct {
 	*metric.Plan
 	tool    *sdk.Tool
@@ -23,20 +23,20 @@ type plan struct {
 	sources []source
 	config  sdk.Config
 
-	mu sync.Mutex // covers the rest, and each source's filled
-	// owners remembers whose each record is, since asking the SDK costs a call.
+	mu sync.Mutex // covers the fields below, and the field filled of each source
+	// owners caches the source of each record ID, because asking the SDK takes a call into C.
 	owners map[uint64]*source
-	cells  []float64
+	cells  []float64 // the values of the records, grouped by source
 	values []uint64
 }
 
+// source is one counter that the SDK is asked for.
 type source struct {
 	metric.Source
 	key uint16
-	// basic says that its records are the hardware's registers, and narrow that
-	// those have 32 bits.
+	// basic says that its records are hardware registers, and narrow that those have only 32 bits.
 	basic, narrow bool
-	filled        int
+	filled        int // how many of its records the current decode has seen
 }
 
 func (d *device) plan(counters []driver.Counter) (*plan, error) {
@@ -62,16 +62,16 @@ func (d *device) plan(counters []driver.Counter) (*plan, error) {
 	return p, d.checkSQ(layout)
 }
 
-// synonyms are the counters that ROCm 7 defines as one event of one block, on
-// gfx908 and gfx950. The SDK does not tell a counter's event, so they are listed.
+// synonyms lists pairs of names that ROCm 7 gives to one hardware counter, on gfx908 and gfx950.
+// The SDK has no way to ask which names are the same counter.
 var synonyms = [][2]string{
 	{"TCC_EA0_WRREQ_STALL", "TCC_EA_WRREQ_STALL"},
 	{"TCC_EA0_WRREQ_ATOMIC_DRAM_32B", "TCC_EA0_WRREQ_WRITE_ATOMIC_32B"},
 	{"TCP_UTCL1_STALL_LFIFO_NOT_RES", "TCP_UTCL1_STALL_LFIFO_NO_RES"},
 }
 
-// checkSynonyms refuses a set with both names of an event. The SDK gives all the
-// records to one of them, and aborts for want of the other's.
+// checkSynonyms refuses a set that has both names of a pair. The SDK would assign all the records
+// to one name, and abort the process because the other has none.
 func checkSynonyms(p *metric.Plan) error {
 	for _, pair := range synonyms {
 		if slices.Contains(p.Hardware, pair[0]) && slices.Contains(p.Hardware, pair[1]) {
@@ -84,13 +84,14 @@ func checkSynonyms(p *metric.Plan) error {
 	return nil
 }
 
+// isRDNA3OrLater reports whether the GPU is a Radeon of the RDNA 3 architecture or a later one.
 func isRDNA3OrLater(g *sdk.GPU) bool {
 	return strings.HasPrefix(g.Arch, "gfx11") || strings.HasPrefix(g.Arch, "gfx12")
 }
 
-// checkSQ refuses the sets that the SDK accepts, and then aborts on when it first
-// counts them. It takes gfx12 to have twice the SQ registers that it has, and
-// overlooks that an accumulation needs a second one for what it accumulates.
+// checkSQ refuses a set with too many counters of the SQ block, the unit that issues instructions.
+// The SDK accepts some such sets, and aborts when it first counts them. It assumes twice as many SQ
+// registers as gfx12 has, and overlooks that accumulate() in an expression takes an extra one.
 func (d *device) checkSQ(p *metric.Plan) error {
 	const registers = 8
 	var names []string
@@ -115,12 +116,12 @@ func (d *device) checkSQ(p *metric.Plan) error {
 
 const passesRemedy = "count them in separate passes, which wavecount check works out"
 
-// decode passes the values of one dispatch or sample to use, which must not keep
-// them. Anything but exactly the expected records is an ErrLost.
+// decode turns the records of one dispatch or sample into values, and passes them to use, which
+// must not keep them. It returns [driver.ErrLost] unless the records are exactly those expected.
 func (p *plan) decode(records []sdk.Record, use func(values []uint64)) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if err := p.place(records); err != nil {
+	if err := p.fillCellsLocked(records); err != nil {
 		return err
 	}
 	if err := p.Reduce(p.cells, p.values); err != nil {
@@ -130,13 +131,13 @@ func (p *plan) decode(records []sdk.Record, use func(values []uint64)) error {
 	return nil
 }
 
-// place fills the cells. A counter's records come in the order of its cells.
-func (p *plan) place(records []sdk.Record) error {
+// fillCellsLocked copies the records into the cells. Each counter's records come in cell order.
+func (p *plan) fillCellsLocked(records []sdk.Record) error {
 	for i := range p.sources {
 		p.sources[i].filled = 0
 	}
 	for i := range records {
-		s, err := p.owner(records[i].ID)
+		s, err := p.ownerLocked(records[i].ID)
 		if err != nil {
 			return err
 		}
@@ -159,7 +160,7 @@ func (p *plan) place(records []sdk.Record) error {
 	return nil
 }
 
-func (p *plan) owner(record uint64) (*source, error) {
+func (p *plan) ownerLocked(record uint64) (*source, error) {
 	if s := p.owners[record]; s != nil {
 		return s, nil
 	}

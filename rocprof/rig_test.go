@@ -16,7 +16,7 @@ import (
 	"github.com/wavecount/wavecount/rocprof"
 )
 
-// waves is what one launch counts with 64 lanes.
+// waves is what one launch counts on a GPU with 64 threads in a wave.
 const waves = 16384
 
 var modes = []counters.Mode{counters.Intercept, counters.Sampling}
@@ -124,7 +124,7 @@ func (r rig) gpus() []counters.Device {
 	return gpus
 }
 
-// briefly is the deadline of a call that cannot succeed.
+// briefly returns a context with a short deadline, for a call that is expected to time out.
 func (r rig) briefly() context.Context {
 	ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
 	r.Cleanup(cancel)

@@ -22,20 +22,20 @@ type rocm struct{}
 
 func (rocm) Name() string { return "rocm" }
 
-// conn is the started stack. It holds nothing that an Open could own, so every
-// Open in the process returns the same one.
+// conn implements [driver.Conn]. The SDK and HIP start once in a process and never stop, so every
+// Open returns the same conn.
 type conn struct {
 	tool    *sdk.Tool
-	hip     *hip.API // nil when the SDK loaded us, and HIP is not ours to call
+	hip     *hip.API // nil if the SDK loaded us into a program, whose HIP we must not call
 	devices []*device
 	facts   []driver.Fact
 }
 
 var (
-	// opening is a lock that can be waited for with a context. It covers the rest.
+	// opening is the lock over the variables below.
 	opening = worker.NewTurn()
 	opened  *conn
-	// hipCameFirst says that HIP was loaded before we registered.
+	// hipCameFirst says that HIP was already loaded when we registered with the SDK.
 	hipCameFirst, registered bool
 )
 
@@ -49,8 +49,8 @@ func (rocm) Open(ctx context.Context, cfg driver.Config) (driver.Conn, error) {
 	if err := opening.Take(ctx); err != nil {
 		return nil, err
 	}
-	// Starting HIP cannot be cancelled, and never returns if the GPU has hung. So it runs on a worker
-	// that Open can abandon.
+	// Starting HIP cannot be cancelled, and never returns if the GPU has hung. So it runs on a
+	// worker that Open can abandon.
 	var c *conn
 	err := worker.NewGroup(func(error) {}).Call(ctx, "opening ROCm", func() (err error) {
 		defer opening.Give()
@@ -82,7 +82,8 @@ func openLocked(mode driver.Mode) (*conn, error) {
 		}
 	}
 	if opened == nil {
-		if opened, err = start(tool); err != nil {
+		opened, err = start(tool)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -94,22 +95,22 @@ func start(tool *sdk.Tool) (*conn, error) {
 		{Name: "rocprofiler-sdk", Value: tool.Path()},
 		{Name: "rocprofiler-sdk version", Value: tool.Version()},
 	}}
-	places := placesByMasks(tool.GPUs)
+	hipDevices := hipDevicesByMasks(tool.GPUs)
 	if !tool.Hosted {
 		addresses, err := c.startHIP()
 		if err != nil {
 			return nil, err
 		}
-		places = placesByAddress(tool.GPUs, addresses, places)
+		hipDevices = hipDevicesByAddress(tool.GPUs, addresses, hipDevices)
 	}
 	if err := checkAttached(tool); err != nil {
 		return nil, err
 	}
-	if len(places) == 0 {
+	if len(hipDevices) == 0 {
 		return nil, noVisibleDevice(driver.ErrNoDevice)
 	}
-	for index, place := range places {
-		c.devices = append(c.devices, c.newDevice(index, place))
+	for index, found := range hipDevices {
+		c.devices = append(c.devices, c.newDevice(index, found))
 	}
 	return c, nil
 }
@@ -131,8 +132,7 @@ func (c *conn) startHIP() ([]string, error) {
 	return addresses, err
 }
 
-// checkAttached turns the cases in which the SDK would count nothing, and report
-// success, into errors.
+// checkAttached returns an error in the cases where the SDK would report success but count nothing.
 func checkAttached(tool *sdk.Tool) error {
 	const remedy = "open the counters before the program's first call of HIP, or run it under wavecount stat"
 	switch {
@@ -168,7 +168,7 @@ func (c *conn) Devices(context.Context) ([]driver.Device, error) {
 	return devices, nil
 }
 
-// Close has nothing to do: the SDK cannot be started again once it is finalized.
+// Close leaves the SDK running, because it could not be started again.
 func (c *conn) Close(context.Context) error { return nil }
 
 func (c *conn) Describe() []driver.Fact {

@@ -255,8 +255,8 @@ func TestWithoutThePermissionToProfile(t *testing.T) {
 	}
 }
 
-// skipIfROCmIsInstalled skips a test of the search that a real SDK on the
-// loader's path would end.
+// skipIfROCmIsInstalled skips a test that needs the search for the SDK to fail, if a real SDK is on
+// the loader's path.
 func skipIfROCmIsInstalled(t *testing.T) {
 	t.Helper()
 	cache, _ := os.ReadFile("/etc/ld.so.cache")

@@ -1,18 +1,18 @@
-// Package kernels describes the known-answer kernels, which the reproducer, the
-// doctor, the benchmarks and the tests run alike on every backend.
+// Package kernels describes the known-answer kernels: small GPU programs whose counts are known in
+// advance. The commands, benchmarks and tests run the same ones on every backend.
 package kernels
 
 import "fmt"
 
 const (
-	// Items is the number of work-items of every kernel, one float32 each.
+	// Items is the number of work-items (GPU threads) in every launch. Each handles one float32.
 	Items = 1 << 20
-	// Workgroup is the number of work-items in a workgroup.
+	// Workgroup is the number of work-items that the GPU schedules together as one group.
 	Workgroup = 256
 )
 
-// Kernel is one of the known-answer kernels. They work on the vectors a, b, c
-// and d. Each also adds 1 to the tally, from its first work-item.
+// Kernel is one of the known-answer kernels. They work on the vectors a, b, c and d. Each launch
+// also adds 1 to the tally, a number by which tests check how many kernels really ran.
 type Kernel int
 
 const (
@@ -20,10 +20,9 @@ const (
 	VecAdd Kernel = iota
 	// Scale computes d = 2 * c.
 	Scale
-	// AddScale computes d = 2 * (a + b): VecAdd and Scale, fused.
+	// AddScale computes d = 2 * (a + b), which is VecAdd and Scale in one kernel.
 	AddScale
-	// Fault writes outside any allocation, which spoils the device for the
-	// rest of the process.
+	// Fault writes to an invalid address, after which this process can no longer use the device.
 	Fault
 )
 
@@ -32,18 +31,17 @@ var Names = [...]string{VecAdd: "vecadd", Scale: "scale", AddScale: "add_scale",
 
 func (k Kernel) String() string { return Names[k] }
 
-// Runtime is the kernels and their vectors, loaded on one device. Making one
-// also runs each sound kernel once and clears c, d and the tally, so that the
-// vendor's lazy set-up stays out of later counts. Its methods and those of its
-// streams work from any goroutine.
+// Runtime holds the kernels and their vectors on one device. Making one runs each kernel but Fault
+// once, so that the vendor's set-up on first use stays out of later counts, and then clears c, d
+// and the tally. Its methods and those of its streams work from any goroutine.
 type Runtime interface {
-	// WavesPerLaunch is the known answer: Items over the device's wave size.
+	// WavesPerLaunch is the known answer: [Items] divided by the device's wave size.
 	WavesPerLaunch() uint64
-	// NewStream makes a stream that never synchronizes with another.
+	// NewStream makes a stream that never waits for another.
 	NewStream() (Stream, error)
-	// Verify copies c to the host and checks it with Check.
+	// Verify copies c to the host and checks it with [Check].
 	Verify() error
-	// Tally returns how many kernels have run, as they counted on the device.
+	// Tally returns how many kernels have run, as counted by the kernels themselves.
 	Tally() (uint64, error)
 	Close() error
 }
@@ -54,8 +52,8 @@ type Stream interface {
 	// Synchronize waits for this stream alone, and does not disturb a capture
 	// on another.
 	Synchronize() error
-	// Capture records what body launches on this stream, in the vendor's
-	// global capture mode. It fails if the capture was invalidated.
+	// Capture records what body launches on this stream, instead of running it. It uses the
+	// vendor's strictest capture mode, and fails if any thread's call invalidated the capture.
 	Capture(body func() error) (Graph, error)
 	// Handle is the vendor's handle of the stream.
 	Handle() uintptr
@@ -78,7 +76,7 @@ func Inputs() (a, b []float32) {
 	return a, b
 }
 
-// Check reports the first element of c that is not the sum of the Inputs.
+// Check reports the first element of c that is not the sum of the [Inputs].
 func Check(c []float32) error {
 	if len(c) != Items {
 		return fmt.Errorf("the result has %d elements, want %d", len(c), Items)

@@ -1,12 +1,11 @@
 //go:build linux && amd64
 
-// Package amdtest builds a stand-in for ROCm, so that tests can run the AMD
-// backend without a GPU. It is C of our own with the ABI of rocprofiler-sdk, HIP
-// and hiprtc. It keeps the real stack's unkind habits, and aborts the process
-// where that would abort or deadlock. A pass on it proves nothing about AMD's
-// hardware.
+// Package amdtest builds a stand-in for ROCm, so that tests can run the AMD backend without a GPU.
+// It is our own C code with the binary interface of rocprofiler-sdk, HIP and HIP's compiler. It
+// imitates the real libraries' pitfalls, and aborts the process where they would abort or deadlock.
+// A test that passes on it proves nothing about AMD's hardware.
 //
-// ROCm can be set up only once in a process, so each test runs in a child:
+// ROCm can be set up only once in a process, so each test runs in a child process:
 //
 //	func TestSomething(t *testing.T) {
 //		if !amdtest.Child(t, amdtest.Machine{}) {
@@ -15,9 +14,8 @@
 //		// rocprof.New and hipkernels.NewRuntime now find the stand-in.
 //	}
 //
-// A kernel of W waves counts SQ_WAVES = W, SQ_INSTS = 20 W, GRBM_GUI_ACTIVE =
-// 9 W and GRBM_COUNT = 10 W. The known-answer kernels also count the bytes of
-// their vectors.
+// A kernel of W waves counts SQ_WAVES = W, SQ_INSTS = 20 W, GRBM_GUI_ACTIVE = 9 W and GRBM_COUNT =
+// 10 W. The known-answer kernels also count the bytes of their vectors.
 package amdtest
 
 import (
@@ -38,7 +36,7 @@ import (
 // ABI is the ROCm release whose layouts and symbols a stand-in has.
 type ABI int
 
-// The releases. ROCm72 is 7.0 with the GPU in the upper half of counter ids.
+// The releases. ROCm72 differs from ROCm70 only in that a counter's ID also encodes its GPU.
 const (
 	ROCm63 ABI = 63
 	ROCm64 ABI = 64
@@ -55,19 +53,19 @@ func (a ABI) String() string { return fmt.Sprintf("%d.%d", a/10, a%10) }
 type Machine struct {
 	// ABI defaults to ROCm70.
 	ABI ABI
-	// GPUs are architectures, and default to one gfx90a. The SDK has counters
-	// for gfx90a, gfx942, gfx1100 and gfx1201 only. With "/small" after it, a GPU
-	// has one XCC and an eighth of the 104 CUs. GPU i is at PCI bus 0x10*(i+1).
+	// GPUs lists each GPU's architecture, and defaults to one gfx90a. Only gfx90a, gfx942, gfx1100
+	// and gfx1201 have counters. The suffix "/small" gives a GPU one chiplet and an eighth of the
+	// usual 104 compute units. GPU i is on PCI bus 0x10*(i+1).
 	GPUs []string
-	// Env holds more variables, as KEY=value. They win over the stand-in's own.
+	// Env holds more environment variables, as KEY=value. They override those that Environ sets.
 	Env []string
 }
 
-// UUID returns the UUID of a machine's i'th GPU, before any mask.
+// UUID returns the UUID of Machine.GPUs[i], whichever GPUs the environment hides.
 func UUID(i int) string { return fmt.Sprintf("GPU-%016x", 0x5eed000000000001+i) }
 
-// steering matches the variables that could lead a test away from the stand-in.
-var steering = regexp.MustCompile(`^(ROC[MPR]|PAPI_|HSA_|HIP_|AMD_|STANDIN_|WAVECOUNT_ROCM_|CUDA_VISIBLE_DEVICES=|GPU_DEVICE_ORDINAL=)`)
+// rocmVariables matches the variables that could redirect or reconfigure the stand-in by accident.
+var rocmVariables = regexp.MustCompile(`^(ROC[MPR]|PAPI_|HSA_|HIP_|AMD_|STANDIN_|WAVECOUNT_ROCM_|CUDA_VISIBLE_DEVICES=|GPU_DEVICE_ORDINAL=)`)
 
 // Environ builds the stand-in and returns the whole environment for a process
 // that runs on the machine.
@@ -77,14 +75,14 @@ func (m Machine) Environ(tb testing.TB) []string {
 	if gpus == nil {
 		gpus = []string{"gfx90a"}
 	}
-	return slices.Concat(slices.DeleteFunc(os.Environ(), steering.MatchString), []string{
+	return slices.Concat(slices.DeleteFunc(os.Environ(), rocmVariables.MatchString), []string{
 		"ROCM_PATH=" + Build(tb, cmp.Or(m.ABI, ROCm70)),
 		"WAVECOUNT_ROCM_SYSROOT=" + sysroot(tb, gpus),
 		"STANDIN_GPUS=" + strings.Join(gpus, ","),
 	}, m.Env)
 }
 
-// sysroot makes the files that the kernel's driver shows for the GPUs.
+// sysroot makes a folder with the files that Linux shows under /dev, /proc and /sys for the GPUs.
 func sysroot(tb testing.TB, gpus []string) string {
 	tb.Helper()
 	const nodes = "sys/class/kfd/kfd/topology/nodes/"

@@ -24,9 +24,8 @@ var sources embed.FS
 // building keeps parallel tests from compiling the same tree at once.
 var building sync.Mutex
 
-// Build returns a ROCm tree with the stand-in's libraries in lib and its sources
-// in include. Trees are kept in the user's cache under the hash of their
-// sources, so a test must not change one.
+// Build returns a folder laid out like a ROCm installation, with the stand-in's libraries in lib
+// and its sources in include. The folder is cached and shared, so a test must not change it.
 func Build(tb testing.TB, abi ABI) string {
 	tb.Helper()
 	testenv.Tool(tb, "cc")
@@ -34,7 +33,8 @@ func Build(tb testing.TB, abi ABI) string {
 	defer building.Unlock()
 
 	cache, err := os.UserCacheDir()
-	if cache = filepath.Join(cache, "wavecount"); err != nil || os.MkdirAll(cache, 0o755) != nil {
+	cache = filepath.Join(cache, "wavecount")
+	if err != nil || os.MkdirAll(cache, 0o755) != nil {
 		cache = tb.TempDir()
 	}
 	root := filepath.Join(cache, fmt.Sprintf("rocm-standin-%s-%x", abi, digest(tb, abi)[:8]))
@@ -47,7 +47,7 @@ func Build(tb testing.TB, abi ABI) string {
 	defer os.RemoveAll(draft)
 	compile(tb, abi, draft)
 	if err := os.Rename(draft, root); err != nil {
-		// Another test process may have been quicker.
+		// That is fine if another test process has built the same folder first.
 		require.DirExists(tb, root, "%v", err)
 	}
 	return root
@@ -108,9 +108,8 @@ func compile(tb testing.TB, abi ABI, root string) {
 	}
 }
 
-// Program links a C program against the stand-in's HIP, and returns its path.
-// The arguments are its source files and any more compiler flags. It may
-// include "hip_standin.h". Run it with the Environ of a Machine of the same ABI.
+// Program links a C program against the stand-in's HIP, and returns its path. The args are its
+// source files and compiler flags. It may include "hip_standin.h". Run it with [Machine.Environ].
 func Program(tb testing.TB, abi ABI, args ...string) string {
 	tb.Helper()
 	root := Build(tb, abi)

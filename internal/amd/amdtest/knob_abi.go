@@ -17,11 +17,12 @@ import (
 	"github.com/wavecount/wavecount/internal/dl"
 )
 
-// Knob is a number inside the stand-in that steers it or reports on it. Its
-// methods, but for Env, work only in a process that runs on a Machine.
+// Knob names a number inside the stand-in that controls it or reports on it. Its methods, except
+// for [Knob.Env], work only in a process that runs on a [Machine].
 type Knob string
 
-// The knobs that steer. All start at 0.
+// The knobs that control the stand-in. All start at 0. A record is the counter values of one
+// dispatch.
 const (
 	// Pause keeps every GPU from beginning more work while it is set.
 	Pause Knob = "pause"
@@ -48,28 +49,28 @@ const (
 	StartStatus Knob = "start_status"
 	// SampleStatus is what sampling returns.
 	SampleStatus Knob = "sample_status"
-	// NoRegister stands for a HIP built without rocprofiler-register.
+	// NoRegister imitates a HIP that was built without support for the SDK.
 	NoRegister Knob = "no_register"
-	// LateStart stands for an SDK that attaches to a running HIP.
+	// LateStart imitates an SDK that attaches to a running HIP.
 	LateStart Knob = "late_start"
-	// OtherTool stands for an SDK that another tool has initialized.
+	// OtherTool imitates an SDK that another tool has initialized.
 	OtherTool Knob = "other_tool"
-	// Partitioned makes the GPUs partitions of one PCI device. With 1 each has a
-	// function number of its own, and with 2 they share one.
+	// Partitioned makes the GPUs partitions of one PCI device. With 1 their PCI addresses differ in
+	// the last number, and with 2 they are all the same.
 	Partitioned Knob = "partitioned"
-	// Skipped is how many GPUs HIP passes over, as it does those that it cannot use.
+	// Skipped is how many GPUs HIP leaves out, as the real one leaves out GPUs that it cannot use.
 	Skipped Knob = "skipped"
 	// Version replaces the SDK's version: major*10000 + minor*100 + patch.
 	Version Knob = "version"
 )
 
-// The knobs that report. Await works on the first three.
+// The knobs that report. [Knob.Await] works only on the first three.
 const (
 	// LiveEvents counts the HIP events that exist.
 	LiveEvents Knob = "live_events"
 	// Held counts the records that Hold and Late keep back.
 	Held Knob = "held"
-	// Counting counts the counting contexts that are active.
+	// Counting is the number of SDK contexts that are counting.
 	Counting Knob = "counting"
 	// LiveConfigs counts the SDK's counter configs that exist.
 	LiveConfigs Knob = "live_configs"
@@ -108,11 +109,11 @@ func (k Knob) Env(value int64) string {
 	return fmt.Sprintf("STANDIN_%s=%d", strings.ToUpper(string(k)), value)
 }
 
-// heapObject escapes to the heap by being stored here.
+// heapObject is any object on Go's heap. It shows the stand-in where that heap is.
 var heapObject *[64]byte
 
-// ForkAndExit forks a child that calls C's exit, and returns how it ended. The
-// child crashes if an exit handler enters Go.
+// ForkAndExit forks a child that calls C's exit, and returns how the child ended. The child makes
+// Go's heap inaccessible first, so it crashes if an exit handler runs Go code.
 func ForkAndExit() syscall.WaitStatus {
 	heapObject = new([64]byte)
 	runtime.LockOSThread()

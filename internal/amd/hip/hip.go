@@ -86,7 +86,8 @@ func Load(beside string) (*API, error) {
 	lib, ok := dl.Loaded(sonames...)
 	if !ok {
 		var err error
-		if lib, err = dl.Open(dl.Global, rocpath.Libraries(beside, sonames...)...); err != nil {
+		lib, err = dl.Open(dl.Global, rocpath.Libraries(beside, sonames...)...)
+		if err != nil {
 			return nil, &driver.Error{Detail: "cannot load HIP", Cause: err, Remedy: installRemedy}
 		}
 	}
@@ -127,7 +128,8 @@ func (h *API) Start() ([]string, error) {
 	}
 	addresses := make([]string, count)
 	for device := range addresses {
-		if addresses[device], err = h.pciAddress(device); err != nil {
+		addresses[device], err = h.pciAddress(device)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -162,7 +162,7 @@ func TestCallbacksMatchTheHeaders(t *testing.T) {
 	}
 }
 
-// purego checks no call, so this reads the package's source for them.
+// The compiler cannot check calls into C, so this test finds them in the package's source.
 func TestCallsMatchTheHeaders(t *testing.T) {
 	passed, renamed := map[string]int{}, map[string]int{}
 	files, err := filepath.Glob("*.go")

@@ -28,45 +28,35 @@ func makeCallbacks(v version) {
 	callbacks.device = purego.NewCallback(onDevice)
 	callbacks.buffer = purego.NewCallback(onBuffer)
 	result = configureResult{Size: unsafe.Sizeof(result), Initialize: purego.NewCallback(onInitialize)}
-	tableTaker.pid, tableTaker.target = uintptr(os.Getpid()), purego.NewCallback(onTable)
-	tracer.pid, tracer.target = uintptr(os.Getpid()), purego.NewCallback(onTrace7)
+	tableGuardArgs.pid, tableGuardArgs.target = uintptr(os.Getpid()), purego.NewCallback(onTable)
+	traceGuardArgs.pid, traceGuardArgs.target = uintptr(os.Getpid()), purego.NewCallback(onTrace7)
 	if v.major == 0 {
-		tracer.target = purego.NewCallback(onTrace6)
+		traceGuardArgs.target = purego.NewCallback(onTrace6)
 	}
 }
 
-// tracer is the argument of forkGuard, which calls target in process pid only.
-//
-// The SDK's exit handler reports the unloading of every kernel, also in a forked
-// child, where entering Go can hang. The check must come before any Go code.
-var tracer struct {
-	pid    uintptr
-	target uintptr
-}
+// The SDK calls two of our callbacks in forked children too, where running any Go code can hang. So
+// it is given assembly functions, in guard_amd64.s, that jump to target only in process pid.
+var (
+	// traceGuard protects the tracing callback. The SDK's exit handler calls that, in a child too,
+	// to report that each kernel is unloaded.
+	traceGuardEntry uintptr
+	traceGuardArgs  struct{ pid, target uintptr }
 
-// forkGuardEntry is the address of forkGuard, in guard_amd64.s.
-var forkGuardEntry uintptr
+	// tableGuard protects onTable, and in a child calls the C function forked, unless that is 0.
+	// The SDK may load its tools before main, so a program can fork before HIP starts.
+	tableGuardEntry uintptr
+	tableGuardArgs  struct{ pid, target, forked uintptr }
+)
 
-// tableTaker is the argument of tableGuard, which calls target in process pid,
-// and elsewhere the C function forked, unless that is 0.
-//
-// A program with kernels of its own has the SDK load its tools before main, so
-// the runtime may well start in a forked child.
-var tableTaker struct {
-	pid            uintptr
-	target, forked uintptr
-}
-
-// tableGuardEntry is the address of tableGuard, in guard_amd64.s.
-var tableGuardEntry uintptr
-
-// watchTables has the SDK tell when a runtime hands over its functions.
+// watchTables asks the SDK to call onTable when HSA or HIP starts. Each then hands the SDK its
+// table of functions to hook.
 func (t *Tool) watchTables() error {
-	return t.Call("rocprofiler_at_intercept_table_registration", tableGuardEntry, tableHSA|tableHIPRuntime, uintptr(unsafe.Pointer(&tableTaker)))
+	return t.Call("rocprofiler_at_intercept_table_registration", tableGuardEntry, tableHSA|tableHIPRuntime, uintptr(unsafe.Pointer(&tableGuardArgs)))
 }
 
-// result is what every configure function returns. Its Finalize stays null, so
-// that no exit handler calls Go.
+// result is what our configure callback returns to the SDK. Its Finalize stays null, so that no
+// exit handler of the SDK calls Go.
 var result configureResult
 
 func resultAddress() uintptr { return uintptr(unsafe.Pointer(&result)) }
@@ -85,9 +75,9 @@ func onTable(table int32, _, _ uint64, _ uintptr, _ uint64, _ uintptr) {
 	t.tableTaken(table)
 }
 
-// listing passes the SDK's synchronous list callbacks to their one caller.
+// listing connects a call of list with the callback through which the SDK returns the array.
 var listing struct {
-	sync.Mutex // covers the rest, and is held through the SDK's call
+	sync.Mutex // covers the other fields, and is held until the SDK's call returns
 	receive    func(items unsafe.Pointer, count uintptr)
 	err        error
 }
@@ -103,8 +93,8 @@ func onAgents(_ int32, items unsafe.Pointer, count, arg uintptr) int32 {
 	return onList(0, items, count, arg)
 }
 
-// list calls a function that passes an array of T to a callback. The array is
-// valid only during each.
+// list calls an SDK function that passes an array of T to a callback, and calls each for every
+// item. Memory that an item points to is valid only until each returns.
 func list[T any](l *library, each func(T), name string, args ...uintptr) error {
 	listing.Lock()
 	defer listing.Unlock()
@@ -136,6 +126,7 @@ func onRecord(d Dispatch, records *Record, count uintptr, token uint64, _ uintpt
 	}
 }
 
+// onDevice is called when sampling starts on a GPU, and gives the SDK the config to sample with.
 func onDevice(context uintptr, _ uint64, setConfig, gpu uintptr) {
 	t := current.Load()
 	defer worker.Recover("the device callback", t.fail)
@@ -150,6 +141,7 @@ func onBuffer(_, _ uint64, headers **recordHeader, count, gpu uintptr, dropped u
 	t.GPUs[gpu].sampler.receive(unsafe.Slice(headers, count), dropped)
 }
 
+// onTrace6 is the tracing callback for ROCm 6, whose record is shorter than that of ROCm 7.
 func onTrace6(r traceRecord6, state *uint64, _ uintptr) {
 	onTrace7(traceRecord7{Thread: r.Thread, Kind: r.Kind, Operation: r.Operation, Phase: r.Phase, Payload: r.Payload}, state, 0)
 }
@@ -157,7 +149,7 @@ func onTrace6(r traceRecord6, state *uint64, _ uintptr) {
 func onTrace7(r traceRecord7, state *uint64, _ uintptr) {
 	t := current.Load()
 	defer worker.Recover("the tracing callback", t.fail)
-	// The type of the payload depends on the operation too.
+	// The payload's type depends on both the kind and the operation.
 	switch {
 	case r.Kind == tracingKernelDispatch && r.Operation == kernelDispatchComplete:
 		t.dispatchCompleted(&(*dispatchTrace)(r.Payload).Info)

@@ -22,7 +22,7 @@ func (l *library) Now() (uint64, error) {
 // trace asks the SDK to call onTrace6 or onTrace7 for some operations of one kind.
 func (l *library) trace(context, kind uintptr, operations ...int32) error {
 	return l.Call("rocprofiler_configure_callback_tracing_service", context, kind,
-		uintptr(unsafe.Pointer(&operations[0])), uintptr(len(operations)), forkGuardEntry, uintptr(unsafe.Pointer(&tracer)))
+		uintptr(unsafe.Pointer(&operations[0])), uintptr(len(operations)), traceGuardEntry, uintptr(unsafe.Pointer(&traceGuardArgs)))
 }
 
 // Counter describes the counter that has one of the [GPU.CounterIDs].
@@ -41,15 +41,15 @@ func (g *GPU) Counter(id uint64) (Counter, error) {
 	}, nil
 }
 
-// NewConfig makes a config of counters, of which there is at least one. It
-// returns ErrConflict if they do not fit. It touches no hardware.
+// NewConfig makes a config of one or more counters, without touching the hardware. It returns
+// driver.ErrConflict if the GPU cannot count them together.
 func (g *GPU) NewConfig(counters []uint64) (config Config, err error) {
 	err = g.tool.Call(g.tool.createConfig, uintptr(g.id), uintptr(unsafe.Pointer(&counters[0])),
 		uintptr(len(counters)), uintptr(unsafe.Pointer(&config)))
 	return config, err
 }
 
-// RecordCounter returns the Key of the counter that a record belongs to.
+// RecordCounter returns the [Counter.Key] of the counter that the record with this ID belongs to.
 func (l *library) RecordCounter(record uint64) (uint16, error) {
 	id, err := l.GetLast("rocprofiler_query_record_counter_id", uintptr(record))
 	return Counter{ID: uint64(id)}.Key(), err

@@ -11,17 +11,18 @@ import (
 	"github.com/wavecount/wavecount/internal/core/thread"
 )
 
-// Observer hears of one GPU's dispatches, from any thread. Its methods hold up
-// the GPU while they run, and must not call HIP.
+// Observer is told of one GPU's dispatches. Its methods are called on any thread, hold up the GPU
+// while they run, and must not call HIP.
 type Observer interface {
-	// Dispatched comes before the kernel reaches the GPU. It returns the config
-	// to count it with, or 0, and a token for Recorded.
+	// Dispatched is called before the kernel reaches the GPU. It returns the config to count it
+	// with, or 0 for none, and a token that the SDK passes to Recorded.
 	Dispatched(d Dispatch) (Config, uint64)
 	// Completed says that the dispatch with this ID has run.
 	Completed(id uint64)
-	// Recorded may come after Release. The records last only for the call.
+	// Recorded gives a dispatch's counter values, which are valid only during the call. It may be
+	// called after [GPU.Release].
 	Recorded(d Dispatch, records []Record, token uint64)
-	// Failed passes on the Tool's Err.
+	// Failed is called with [Tool.Err] when that is set.
 	Failed(err error)
 }
 
@@ -29,7 +30,8 @@ func (t *Tool) setUpDispatch(tracing uintptr) (err error) {
 	if err := t.trace(tracing, tracingCodeObject, kernelSymbolRegister); err != nil {
 		return err
 	}
-	if t.counting, err = t.Get("rocprofiler_create_context"); err != nil {
+	t.counting, err = t.Get("rocprofiler_create_context")
+	if err != nil {
 		return err
 	}
 	if err := t.trace(t.counting, tracingKernelDispatch, kernelDispatchComplete); err != nil {
@@ -43,21 +45,20 @@ var errTaken = &driver.Error{
 	Remedy: "stop its sets first, or make both sets from one library",
 }
 
-// startDispatch starts the dispatch context for good. It must come before the
-// runtime has any queue.
+// startDispatch starts the context that counts dispatches, which is never stopped. It must be
+// called before HSA has made any queue, because starting or stopping it later can hang the GPU.
 //
-// The context's every start and stop puts a barrier in the queues, which waits for
-// the kernels that the SDK counts as being in flight. A kernel that is just being
-// submitted is among those and also goes behind the barrier, and one that is just
-// being retired is waited for twice. Either hangs the GPU, and no callback comes
-// early or late enough to keep them out of the way.
+// Each start and stop makes the GPU's queues wait for the kernels that the SDK believes are
+// running. A kernel that is just being submitted is waited for, yet is itself queued behind that
+// wait. One that is just finishing is waited for twice. No callback comes at a time that would let
+// us avoid both.
 func (t *Tool) startDispatch() {
 	if err := t.start(t.counting); err != nil {
 		t.dispatchErr.Store(&err)
 	}
 }
 
-// Observe sends the GPU's dispatches to o until Release.
+// Observe sends the GPU's dispatches to o until [GPU.Release].
 func (g *GPU) Observe(o Observer) error {
 	if err := g.tool.dispatchErr.Load(); err != nil {
 		return *err
@@ -65,7 +66,7 @@ func (g *GPU) Observe(o Observer) error {
 	if !g.observer.CompareAndSwap(nil, &o) {
 		return errTaken
 	}
-	// A failure from here on reaches o by itself.
+	// A later failure reaches o through Failed, so only an earlier one needs checking.
 	err := g.tool.Err()
 	if err != nil {
 		g.Release()
@@ -73,7 +74,7 @@ func (g *GPU) Observe(o Observer) error {
 	return err
 }
 
-// Release ends what Observe began. It does not wait for kernels.
+// Release stops sending dispatches to the observer. It does not wait for kernels.
 func (g *GPU) Release() { g.observer.Store(nil) }
 
 func (t *Tool) observer(agent uint64) Observer {
@@ -86,28 +87,28 @@ func (t *Tool) observer(agent uint64) Observer {
 }
 
 func (t *Tool) dispatchCompleted(info *DispatchInfo) {
-	if t.eventThread.Load() == 0 {
-		t.eventThread.Store(int32(thread.ID()))
+	if t.completionThread.Load() == 0 {
+		t.completionThread.Store(int32(thread.ID()))
 	}
 	if o := t.observer(info.Agent); o != nil {
 		o.Completed(info.ID)
 	}
 }
 
-// DirectDispatch reports whether HIP submits a kernel from the thread that
-// launches it. It reads the setting as HIP does.
+// DirectDispatch reports whether HIP submits a kernel to the GPU on the thread that launches it,
+// rather than on a helper thread. It parses the variable in the same way as HIP.
 var DirectDispatch = sync.OnceValue(func() bool {
 	value, set := os.LookupEnv("AMD_DIRECT_DISPATCH")
 	number, _ := strconv.Atoi(value)
 	return !set || value == "true" || number != 0
 })
 
-// Launcher returns the thread that launched the kernel, when called from
-// Observer.Dispatched. It returns 0 where the calling thread is known to be
-// another: without direct dispatch, and when the runtime's event thread submits
-// the overflow of a full queue.
+// Launcher returns the thread that launched the kernel, when it is called from
+// [Observer.Dispatched]. It returns 0 if the callback is known to be on another thread. That is so
+// without [DirectDispatch], and when HSA's own thread submits kernels that did not fit into a full
+// queue.
 func (t *Tool) Launcher() driver.ThreadID {
-	if id := thread.ID(); DirectDispatch() && int32(id) != t.eventThread.Load() {
+	if id := thread.ID(); DirectDispatch() && int32(id) != t.completionThread.Load() {
 		return id
 	}
 	return 0

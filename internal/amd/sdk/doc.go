@@ -1,6 +1,10 @@
-// Package sdk binds AMD's rocprofiler-sdk, for ROCm 6.3 to 7.
+// Package sdk binds rocprofiler-sdk ("the SDK"), AMD's profiling library, for ROCm 6.3 to 7.
+// Package rocprof builds its driver on it.
 //
-// The SDK takes its tools once in a process, before HIP starts, and never lets
-// them go. So there is one Tool, made either by Register or, in a library that
-// the SDK itself has loaded, by Host. Package rocprof builds its driver on it.
+// A program calls HIP, HIP calls the lower-level HSA runtime, and the SDK hooks into both when they
+// start. The SDK calls a profiler a tool, a GPU or CPU an agent, a group of services that start and
+// stop together a context, and a list of counters that are counted together a config.
+//
+// The SDK accepts tools only once in a process, before HIP starts, and never releases them. So
+// there is one [Tool]. [Register] makes it, or [Host] does if the SDK itself has loaded us.
 package sdk

@@ -11,15 +11,15 @@ import (
 	"github.com/wavecount/wavecount/internal/dl"
 )
 
-// GPU is one of the SDK's agents.
+// GPU is one of the machine's AMD GPUs.
 type GPU struct {
 	Arch    string
 	Product string
-	// Node is the GPU's folder in the kernel's topology.
+	// Node is the number of the GPU's folder under /sys/class/kfd/kfd/topology/nodes.
 	Node int
-	// Location is bus<<8 | device<<3 | function.
+	// Domain and Location are the PCI address. Location is bus<<8 | device<<3 | function.
 	Domain, Location uint32
-	RenderMinor      int
+	RenderMinor      int // the N of /dev/dri/renderDN
 	WaveSize         int
 
 	tool     *Tool
@@ -29,7 +29,8 @@ type GPU struct {
 	sampler  *sampler
 }
 
-// Counter is an entry of a GPU's catalogue. A derived one has an Expression.
+// Counter describes one of a GPU's counters. A basic counter is read from registers in a Block,
+// which is a kind of hardware unit. A derived counter is computed from others by an Expression.
 type Counter struct {
 	ID          uint64
 	Name        string
@@ -39,11 +40,11 @@ type Counter struct {
 	Constant    bool
 }
 
-// Key identifies the counter among those of its GPU. Some releases put a GPU in
-// the rest of an ID.
+// Key identifies the counter among those of its GPU. It is the low bits of the ID, because some
+// releases of the SDK encode the GPU in the high bits.
 func (c Counter) Key() uint16 { return uint16(c.ID) }
 
-// Config is the SDK's handle of counters that can be counted together.
+// Config is the SDK's handle for a list of counters that can be counted together.
 type Config uint64
 
 // listGPUs fills in GPUs, in the order that ROCR_VISIBLE_DEVICES counts them.
@@ -66,7 +67,7 @@ func (g *GPU) hidden() bool {
 	return g.info.Size > uint64(agentInfoSize) && g.info.Visibility&visibleToHIP == 0
 }
 
-// Property returns the constant that expressions know by name.
+// Property returns a property of the GPU that expressions use as a constant, such as "simd_count".
 func (g *GPU) Property(name string) (float64, bool) {
 	for field, value := range reflect.ValueOf(g.info).Fields() {
 		if field.Tag.Get("c") == name && value.CanUint() {
@@ -76,7 +77,7 @@ func (g *GPU) Property(name string) (float64, bool) {
 	return 0, false
 }
 
-// CounterIDs lists the GPU's catalogue, which differs between GPUs.
+// CounterIDs lists the GPU's counters, which differ from one GPU to another.
 func (g *GPU) CounterIDs() ([]uint64, error) {
 	var ids []uint64
 	err := list(g.tool.library, func(id uint64) { ids = append(ids, id) },
@@ -84,7 +85,7 @@ func (g *GPU) CounterIDs() ([]uint64, error) {
 	return ids, err
 }
 
-// DestroyConfig frees a config. The SDK aborts if a dispatch is given it later.
+// DestroyConfig frees a config. The SDK aborts the process if a dispatch uses it afterwards.
 func (g *GPU) DestroyConfig(config Config) error {
 	return g.tool.Call(g.tool.destroyConfig, uintptr(config))
 }

@@ -4,9 +4,9 @@
 
 #define SYS_getpid 39
 
-// forkGuard is a tracing callback with C's calling convention. The record is on
-// the stack, DI is the user data, and SI points to the Go variable tracer.
-TEXT forkGuard<>(SB), NOSPLIT|NOFRAME, $0
+// traceGuard is the tracing callback, with C's calling convention. The record is on the stack, DI
+// is the user data, and SI points to the Go variable traceGuardArgs.
+TEXT traceGuard<>(SB), NOSPLIT|NOFRAME, $0
 	MOVL $SYS_getpid, AX
 	SYSCALL
 	CMPQ AX, 0(SI)
@@ -17,11 +17,11 @@ TEXT forkGuard<>(SB), NOSPLIT|NOFRAME, $0
 forked:
 	RET
 
-GLOBL ·forkGuardEntry(SB), RODATA, $8
-DATA ·forkGuardEntry(SB)/8, $forkGuard<>(SB)
+GLOBL ·traceGuardEntry(SB), RODATA, $8
+DATA ·traceGuardEntry(SB)/8, $traceGuard<>(SB)
 
-// tableGuard is a table callback with C's calling convention. Its sixth argument,
-// R9, points to the Go variable tableTaker. The system call destroys the fourth.
+// tableGuard is the table callback, with C's calling convention. Its sixth argument, R9, points to
+// the Go variable tableGuardArgs. The system call overwrites the fourth, CX, so that is saved.
 TEXT tableGuard<>(SB), NOSPLIT|NOFRAME, $0
 	MOVQ CX, R10
 	MOVL $SYS_getpid, AX

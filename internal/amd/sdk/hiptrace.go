@@ -10,8 +10,9 @@ import (
 	"github.com/wavecount/wavecount/internal/core/capture"
 )
 
-// waits are the calls through which a program mostly learns of a device fault. The SDK
-// has no report of one, and the faulting kernel just never completes.
+// waits names the HIP calls that wait for the GPU, which is where a program usually learns of a
+// device fault. Their results are our only sign of one: to the SDK, the kernel just never
+// completes.
 var waits = map[int32]string{
 	hipDeviceSynchronize:    "hipDeviceSynchronize",
 	hipEventSynchronize:     "hipEventSynchronize",
@@ -26,12 +27,15 @@ var tracedCalls = []int32{
 	hipStreamEndCapture, hipStreamEndCaptureSpt, hipStreamDestroy,
 }
 
-// The handles that stand for a default stream, besides null.
+// Besides 0, these handles stand for a default stream: the device's, and the calling thread's own.
 const (
 	streamLegacy    = 1
 	streamPerThread = 2
 )
 
+// captureID identifies the capture on a stream. A thread's own default stream has the same handle
+// in every thread, and in the variants of HIP's functions that end in _spt, the other handles mean
+// it too.
 func captureID(operation int32, stream, thread uint64) capture.ID {
 	perThreadDefault := operation == hipStreamBeginCaptureSpt || operation == hipStreamEndCaptureSpt
 	if stream == streamPerThread || perThreadDefault && stream <= streamLegacy {
@@ -40,13 +44,14 @@ func captureID(operation int32, stream, thread uint64) capture.ID {
 	return capture.ID{Backend: "rocm", Stream: stream}
 }
 
-// hipTraced runs on the program's thread, around one of tracedCalls. The SDK
-// keeps *state from the entry to the exit.
+// hipTraced runs on the program's thread, at the entry and at the exit of each of tracedCalls. The
+// SDK keeps *state from one to the other. It is 1 if the entry recorded a new capture.
 func (t *Tool) hipTraced(operation, phase int32, thread uint64, call *hipCall, state *uint64) {
 	id := captureID(operation, call.Stream, thread)
 	begins := operation == hipStreamBeginCapture || operation == hipStreamBeginCaptureSpt || operation == hipStreamBeginCaptureToGraph
 	if phase == phaseEnter {
-		if *state = 0; begins && capture.Begin(id) {
+		*state = 0
+		if begins && capture.Begin(id) {
 			*state = 1
 		}
 		return
@@ -63,7 +68,7 @@ func (t *Tool) hipTraced(operation, phase int32, thread uint64, call *hipCall, s
 			capture.End(id)
 		}
 	case operation == hipStreamEndCapture || operation == hipStreamEndCaptureSpt:
-		// These three refuse the call, and leave the capture open.
+		// With these three codes HIP refused the call, and the capture is still open.
 		if code != hip.InvalidValue && code != hip.StreamCaptureUnmatched && code != hip.StreamCaptureWrongThread {
 			capture.End(id)
 		}
@@ -74,9 +79,8 @@ func (t *Tool) hipTraced(operation, phase int32, thread uint64, call *hipCall, s
 
 const faultRemedy = "HIP does not recover from this, so mend the kernel and restart the program"
 
-// LookForFault asks HIP about a fault that no traced call has shown, since the
-// program met it in another call or not at all. It returns Err. It asks nothing
-// during a capture, or of a nil HIP.
+// LookForFault asks HIP whether there has been a device fault that no traced call has shown, and
+// then returns [Tool.Err]. It does not ask if h is nil or a capture is open.
 func (t *Tool) LookForFault(h *hip.API) error {
 	if h != nil && t.Err() == nil && capture.Enter() {
 		err := h.StickyError()

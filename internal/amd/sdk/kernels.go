@@ -11,8 +11,8 @@ import (
 	"github.com/wavecount/wavecount/internal/text/demangle"
 )
 
-// kernelTable holds the loaded kernels. A program loads thousands that it never
-// runs, so a name is demangled at its first dispatch.
+// kernelTable holds the kernels that the program has loaded. A program can load thousands that it
+// never runs, so a name is demangled only at the kernel's first dispatch.
 type kernelTable struct {
 	mu      sync.Mutex // covers kernels and their entries
 	kernels map[uint64]*kernelEntry
@@ -23,6 +23,7 @@ type kernelEntry struct {
 	demangled bool
 }
 
+// traced adds a kernel when the SDK reports that it is loaded, and removes it when it is unloaded.
 func (k *kernelTable) traced(phase int32, symbol *kernelSymbol) {
 	k.mu.Lock()
 	defer k.mu.Unlock()

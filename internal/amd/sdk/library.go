@@ -16,7 +16,8 @@ const installRemedy = "install the rocprofiler-sdk package of ROCm 6.4 or 7"
 
 var sonames = []string{"librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0", "librocprofiler-sdk.so"}
 
-// functions are those that every supported release has under one name.
+// functions lists the functions that have the same name in every supported release. They are
+// checked before registering, because that cannot be undone.
 var functions = []string{
 	"rocprofiler_at_intercept_table_registration", "rocprofiler_configure_callback_dispatch_counting_service",
 	"rocprofiler_configure_callback_tracing_service", "rocprofiler_configure_device_counting_service",
@@ -47,18 +48,18 @@ func (v version) release() string {
 type library struct {
 	*dl.Table
 	version version
-	// The two functions that 7.0 renamed.
+	// These hold the names of the two functions that ROCm 7.0 renamed.
 	createConfig, destroyConfig string
 }
 
 // Version returns the SDK's version and the release of ROCm that it belongs to.
 func (l *library) Version() string { return l.version.String() + " (" + l.version.release() + ")" }
 
-// BestEffort reports whether the release is 6.3, which has known faults.
+// BestEffort reports whether the release is ROCm 6.3, which has known bugs in counting.
 func (l *library) BestEffort() bool { return l.version.major == 0 && l.version.minor == 5 }
 
-// find loads the SDK. It must be global, or else rocprofiler-register loads a
-// copy of its own choosing, and aborts if there is none.
+// find loads the SDK. Its symbols must be global, because HIP looks for them through a library
+// called rocprofiler-register. That would otherwise load another copy, or abort if it finds none.
 func find() (*dl.Library, error) {
 	candidates := rocpath.Libraries("", sonames...)
 	named := os.Getenv("PAPI_ROCP_SDK_LIB")
@@ -125,5 +126,5 @@ func (l *library) explain(err *driver.Error) {
 	}
 }
 
-// PerfmonRemedy says how a process gets the permission to profile.
+// PerfmonRemedy tells the user how to give a process the permission to profile.
 const PerfmonRemedy = "give the program CAP_PERFMON (setcap cap_perfmon+ep, or docker run --cap-add=PERFMON)"

@@ -11,22 +11,22 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-// bufferBytes holds a usual sample. A larger one arrives in several batches.
+// bufferBytes is enough for a typical sample. A larger sample arrives in several batches.
 const bufferBytes = 128 << 10
 
-// sampler is a GPU's device counting context. Each GPU has its own, since one
-// GPU that cannot start fails the whole context.
+// sampler holds the SDK context that samples one GPU. Each GPU has its own, because a shared
+// context would fail to start if any one of its GPUs did.
 type sampler struct {
 	context, buffer uintptr
 	setUpErr        error
 
-	// Whoever sets taken owns the context and the next two fields.
+	// The caller that sets taken has sole use of the context and of the next two fields.
 	taken     atomic.Bool
 	config    Config
 	configErr error
 
-	mu      sync.Mutex // covers the rest, which the buffer callback fills
-	serial  uint64     // of the sample being taken
+	mu      sync.Mutex // covers the fields below, which the buffer callback fills
+	serial  uint64     // the number of the sample being taken
 	records []Record
 	dropped bool
 }
@@ -40,14 +40,16 @@ func (t *Tool) setUpSampling() {
 
 func (g *GPU) setUpSampling(index uintptr) (err error) {
 	t, s := g.tool, g.sampler
-	// Configuring may lock the GPU against other profilers until the process ends.
+	// Configuring can lock the GPU against other profilers until the process ends, so a GPU that
+	// this process cannot use is left alone.
 	if g.hidden() {
 		return &driver.Error{
 			Kind: driver.ErrUnsupported, Detail: "rocprofiler-sdk takes this GPU to be hidden from HIP",
 			Remedy: "choose devices with ROCR_VISIBLE_DEVICES alone",
 		}
 	}
-	if s.context, err = t.Get("rocprofiler_create_context"); err != nil {
+	s.context, err = t.Get("rocprofiler_create_context")
+	if err != nil {
 		return err
 	}
 	s.buffer, err = t.GetLast("rocprofiler_create_buffer", s.context, bufferBytes, bufferBytes, bufferLossless, callbacks.buffer, index)
@@ -57,7 +59,7 @@ func (g *GPU) setUpSampling(index uintptr) (err error) {
 	return t.Call("rocprofiler_configure_device_counting_service", s.context, s.buffer, uintptr(g.id), callbacks.device, index)
 }
 
-// Err says why the GPU could not be prepared for the Tool's mode.
+// Err returns the reason that the GPU could not be prepared for the [Tool]'s mode, if any.
 func (g *GPU) Err() error {
 	if g.sampler == nil {
 		return nil
@@ -74,7 +76,8 @@ func (g *GPU) StartSampling(config Config) error {
 	if !s.taken.CompareAndSwap(false, true) {
 		return errTaken
 	}
-	// Without a config the start succeeds, and every sample is empty.
+	// The start calls onDevice, which clears this error. If it did not, every sample would be
+	// empty.
 	s.config, s.configErr = config, errors.New("rocprofiler-sdk started counting without asking for the counters")
 	err := g.tool.start(s.context)
 	if err == nil {
@@ -83,11 +86,11 @@ func (g *GPU) StartSampling(config Config) error {
 	if err == nil {
 		return nil
 	}
-	// A context whose start failed is still marked as active.
+	// The SDK marks a context as active even if its start failed, so it must be stopped.
 	return multi.Join(err, g.StopSampling())
 }
 
-// StopSampling ends what StartSampling began.
+// StopSampling stops the counters that [GPU.StartSampling] started.
 func (g *GPU) StopSampling() error {
 	defer g.sampler.taken.Store(false)
 	return g.tool.stop(g.sampler.context)
@@ -103,7 +106,8 @@ func (g *GPU) Sample(dst []Record) ([]Record, error) {
 	s.records = dst[:0]
 	s.mu.Unlock()
 
-	// Releases take three arguments or five. All can write to a buffer.
+	// Some releases take three arguments, and others two more for an array to write to. With those
+	// null, all of them write to the buffer.
 	err := t.Call("rocprofiler_sample_device_counting_service", s.context, uintptr(serial), 0, 0, 0)
 	if err == nil {
 		err = t.Call("rocprofiler_flush_buffer", s.buffer)
@@ -123,7 +127,8 @@ func (s *sampler) receive(headers []*recordHeader, dropped uint64) {
 	defer s.mu.Unlock()
 	s.dropped = dropped > 0
 	for _, h := range headers {
-		// A sample that failed may have left records behind.
+		// Check the number, because an earlier sample that failed may have left records in the
+		// buffer.
 		if h.Category == bufferCategoryCounters && h.Kind == counterRecordValue && h.Payload.UserData == s.serial {
 			s.records = append(s.records, *h.Payload)
 		}

@@ -7,15 +7,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/wavecount/wavecount/internal/amd/metric"
 	"github.com/wavecount/wavecount/internal/dl"
 )
 
-// Dimension is one axis of a counter's records.
-type Dimension struct {
-	Name string
-	Size int
-}
-
+// An AMD GPU has many copies of each counter's register, and the SDK gives one record for each. The
+// dimensions say which copy a record is from. A GPU has one or more chiplets (XCC), which hold
+// shader engines, which hold shader arrays, which hold compute units (CU), in pairs (WGP) on a
+// Radeon. A block of counters can also have several instances in one place.
+//
+// Architectures are named gfx9... for the data centre GPUs, and gfx10... and up for the Radeons.
 const (
 	dimensionXCC      = "DIMENSION_XCC"
 	dimensionInstance = "DIMENSION_INSTANCE"
@@ -24,55 +25,57 @@ const (
 	dimensionWGP      = "DIMENSION_WGP"
 )
 
-// readOrder is how aqlprofile nests its loops over a block's registers, the
-// outermost first. The SDK keeps that order.
+// readOrder is the order of the nested loops, outermost first, in which AMD's aqlprofile library
+// reads the registers for the SDK. The SDK gives the records in that same order.
 var readOrder = []string{dimensionXCC, dimensionInstance, dimensionEngine, dimensionArray, dimensionWGP}
 
-// Dimensions returns the axes of a basic counter. Its records come in row-major
-// order over them.
+// Dimensions returns the dimensions of a basic counter. Its records come in the order of nested
+// loops over them, with the last dimension changing fastest.
 //
-// That order is the only way to place a record. The position in its ID is wrong
-// before ROCm 7, where all instances of a block are number 0, and on a Radeon in
-// 7.0 too.
-func (g *GPU) Dimensions(c Counter) ([]Dimension, error) {
-	var dimensions []Dimension
+// That order is the only way to tell which register a record is from. The position that its ID
+// encodes is wrong before ROCm 7, where every instance is number 0, and on a Radeon in 7.0 too.
+func (g *GPU) Dimensions(c Counter) ([]metric.Dimension, error) {
+	var dimensions []metric.Dimension
 	err := list(g.tool.library, func(d dimensionInfo) {
-		dimensions = append(dimensions, Dimension{Name: dl.GoString(d.Name), Size: int(d.Size)})
+		dimensions = append(dimensions, metric.Dimension{Name: dl.GoString(d.Name), Size: int(d.Size)})
 	}, "rocprofiler_iterate_counter_dimensions", uintptr(c.ID), callbacks.list, 0)
 	if err != nil {
 		return nil, err
 	}
 	if c.Block != "" && g.info.ArrayCount > 0 {
-		dimensions = g.correct(c.Block, dimensions)
+		dimensions = g.correctDimensions(c.Block, dimensions)
 	}
-	slices.SortStableFunc(dimensions, func(a, b Dimension) int {
+	slices.SortStableFunc(dimensions, func(a, b metric.Dimension) int {
 		return cmp.Compare(slices.Index(readOrder, a.Name), slices.Index(readOrder, b.Name))
 	})
 	return dimensions, nil
 }
 
-// correct makes the dimensions that the SDK states agree with the records that it
-// gives, by working them out from the GPU as aqlprofile does when it reads.
-func (g *GPU) correct(block string, dimensions []Dimension) []Dimension {
+// correctDimensions fixes the dimensions that the SDK reports, which do not always match the
+// records that it gives. It computes them from the GPU's properties, as aqlprofile does when it
+// reads.
+func (g *GPU) correctDimensions(block string, dimensions []metric.Dimension) []metric.Dimension {
 	a := &g.info
 	xccs := max(int(a.NumXCC), 1)
 	perArray := func(n uint32) int { return int((n + a.ArrayCount - 1) / a.ArrayCount) }
 	has := func(name string) bool {
-		return slices.ContainsFunc(dimensions, func(d Dimension) bool { return d.Name == name })
+		return slices.ContainsFunc(dimensions, func(d metric.Dimension) bool { return d.Name == name })
 	}
 	inEachCU := block == "TA" || block == "TD" || block == "TCP"
 
-	// These are read in every WGP, which only later releases say.
+	// On gfx12 these blocks are read once in every WGP, but only later releases report that
+	// dimension.
 	if inEachCU && strings.HasPrefix(g.Arch, "gfx12") && !has(dimensionWGP) {
-		dimensions = append(dimensions, Dimension{Name: dimensionWGP, Size: perArray(a.CUCount / 2)})
+		dimensions = append(dimensions, metric.Dimension{Name: dimensionWGP, Size: perArray(a.CUCount / 2)})
 	}
-	// ROCm 6 states the engines of all XCCs as those of each. And most releases
-	// keep one list for each architecture, taken from any of its GPUs.
+	// The sizes are wrong in two cases. ROCm 6 reports the engines of the whole GPU as those of
+	// each XCC. And most releases keep one list for each architecture, which may be from a GPU of
+	// another size.
 	if g.tool.version.major > 0 && !slices.ContainsFunc(g.tool.GPUs, g.differsInSize) {
 		return dimensions
 	}
 	if xccs > 1 && !has(dimensionXCC) {
-		dimensions = append(dimensions, Dimension{Name: dimensionXCC})
+		dimensions = append(dimensions, metric.Dimension{Name: dimensionXCC})
 	}
 	for i := range dimensions {
 		switch d := &dimensions[i]; {

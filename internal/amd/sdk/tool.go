@@ -11,32 +11,33 @@ import (
 	"github.com/wavecount/wavecount/internal/dl"
 )
 
-// Tool is the process's registration with the SDK. Its exported fields never
-// change once Register has returned or the ready function of Host has begun.
+// Tool is the process's registration with the SDK. Its exported fields never change once [Register]
+// has returned, or the ready function given to [Host] has been called.
 type Tool struct {
 	*library
 	Mode driver.Mode
-	// Hosted says that the SDK loaded us, so HIP must not be called to start it.
+	// Hosted says that the SDK loaded us into a program. That program starts HIP, and we must not.
 	Hosted bool
-	// Late says that the SDK attached to a runtime that was already running.
+	// Late says that HSA was already running when the SDK hooked into it.
 	Late bool
 	// GPUs includes those that are hidden from the process.
 	GPUs []*GPU
 
 	ready    func()
 	setUpErr error
-	tables   atomic.Int32 // the runtimes that have handed over their functions
+	tables   atomic.Int32 // tableHSA and tableHIPRuntime, set once the SDK has hooked into each
 	kernels  kernelTable
-	// eventThread is the runtime's thread that reports completions.
-	eventThread atomic.Int32
+	// completionThread is HSA's own thread, on which it reports that kernels have completed.
+	completionThread atomic.Int32
 
-	// forcing is set while Register is inside the SDK. A runtime that hands over
-	// its functions then was already running.
+	// forcing is set while Register is calling rocprofiler_force_configure. If HSA hands over its
+	// table of functions during that call, it was already running.
 	forcing     atomic.Bool
-	counting    uintptr // the one dispatch context
+	counting    uintptr // the context that counts the dispatches of all GPUs
 	dispatchErr atomic.Pointer[error]
-	// switching is held while any context starts or stops. Two starts at once can
-	// take the same slot, and two of device counting abort the process.
+	// switching is held while any context starts or stops. The SDK is not safe otherwise: two
+	// contexts that start at once can take the same slot in its list, and two that sample abort the
+	// process.
 	switching sync.Mutex
 
 	failure atomic.Pointer[error]
@@ -47,7 +48,7 @@ var (
 	current     atomic.Pointer[Tool]
 )
 
-// Hosted returns the Tool if Host made it, and otherwise nil.
+// Hosted returns the Tool if [Host] made it, and otherwise nil.
 func Hosted() *Tool {
 	if t := current.Load(); t != nil && t.Hosted {
 		return t
@@ -55,8 +56,8 @@ func Hosted() *Tool {
 	return nil
 }
 
-// Register loads the SDK and registers with it. HIP must start afterwards. Later
-// calls return the same Tool or the same refusal, whatever their mode.
+// Register loads the SDK and registers with it, which must happen before HIP starts. Once the SDK
+// has answered, later calls return the same Tool or the same error, whatever their mode.
 func Register(mode driver.Mode) (*Tool, error) {
 	registering.Lock()
 	defer registering.Unlock()
@@ -66,7 +67,8 @@ func Register(mode driver.Mode) (*Tool, error) {
 		if err != nil {
 			return nil, err
 		}
-		if t, err = newTool(lib, mode, nil); err != nil {
+		t, err = newTool(lib, mode, nil)
+		if err != nil {
 			return nil, err
 		}
 		t.forcing.Store(true)
@@ -82,18 +84,16 @@ func Register(mode driver.Mode) (*Tool, error) {
 	return t, nil
 }
 
-// Host is for a library that the SDK has loaded as a tool. Its exported
-// rocprofiler_configure calls Host and returns the address that Host gives, or
-// null after an error.
+// Host makes the Tool in a shared library that the SDK has loaded into a program. The library's
+// rocprofiler_configure function calls Host and returns its result, or null after an error.
 //
-// Once the runtime is up, and before its first dispatch, ready runs on the
-// thread that is starting HIP. The rocm driver then opens and counts in the
-// given mode without calling HIP, which ready must not call either.
+// ready runs once HSA has started, before the first dispatch, on the thread that is starting HIP.
+// It can open the rocm driver and start counting in the given mode, but must not call HIP.
 //
-// If the runtime starts in a forked child instead, nothing is counted there, and
-// the C function forked is called with no arguments, unless it is 0.
+// If HSA starts in a forked child instead, nothing is counted there, and the C function forked is
+// called with no arguments, unless it is 0.
 func Host(mode driver.Mode, ready func(), forked uintptr) (uintptr, error) {
-	// Register holds the lock while the SDK looks for more tools.
+	// Waiting for the lock could deadlock, because the SDK may be calling us from inside Register.
 	if !registering.TryLock() {
 		return 0, errRegistered
 	}
@@ -108,7 +108,7 @@ func Host(mode driver.Mode, ready func(), forked uintptr) (uintptr, error) {
 	if _, err := newTool(lib, mode, ready); err != nil {
 		return 0, err
 	}
-	tableTaker.forked = forked
+	tableGuardArgs.forked = forked
 	return resultAddress(), nil
 }
 
@@ -159,7 +159,8 @@ func (t *Tool) start(context uintptr) error {
 	return t.Call("rocprofiler_start_context", context)
 }
 
-// stop stops a context, which the SDK may have done already on its way out.
+// stop stops a context. It is no error if the SDK has already done so because the process is
+// exiting.
 func (t *Tool) stop(context uintptr) error {
 	t.switching.Lock()
 	defer t.switching.Unlock()
@@ -169,6 +170,7 @@ func (t *Tool) stop(context uintptr) error {
 	return nil
 }
 
+// tableTaken notes that the SDK has hooked into HSA or HIP. For HSA, it also starts the counting.
 func (t *Tool) tableTaken(table int32) {
 	if before := t.tables.Or(table); table != tableHSA || before&tableHSA != 0 {
 		return
@@ -181,16 +183,15 @@ func (t *Tool) tableTaken(table int32) {
 	}
 }
 
-// Attached reports whether the HSA runtime has let the SDK in. Until it has, the
-// SDK reports success and counts nothing.
+// Attached reports whether the SDK has hooked into HSA. If it has not, the SDK's calls still
+// succeed, but nothing is counted.
 func (t *Tool) Attached() bool { return t.tables.Load()&tableHSA != 0 }
 
-// TracesHIP reports whether HIP has let the SDK in, which is what shows graph
-// captures and device faults.
+// TracesHIP reports whether the SDK has hooked into HIP, which we need to see captures and faults.
 func (t *Tool) TracesHIP() bool { return t.tables.Load()&tableHIPRuntime != 0 }
 
-// Err returns the first device fault or panic in a callback. Either spoils every
-// device for good: HIP too fails all calls after a fault on any device.
+// Err returns the first device fault, or the first panic in a callback. Either one ends counting on
+// every device, just as HIP fails all calls after a fault on any device.
 func (t *Tool) Err() error {
 	if err := t.failure.Load(); err != nil {
 		return *err

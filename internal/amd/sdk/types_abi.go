@@ -7,9 +7,9 @@ import (
 	"unsafe"
 )
 
-// The structs below mirror the SDK's. A field's tag gives its C name, by which a
-// test checks its offset and size in every supported release. A struct that is
-// only read through a pointer may stop short of the C struct's end.
+// The structs in this file mirror the SDK's. A field's tag gives its C name, by which a test checks
+// its offset and size in every supported release. A struct that we only read through a pointer may
+// leave out the last fields of the C struct.
 
 // The values of rocprofiler_status_t that are acted on.
 const (
@@ -45,7 +45,7 @@ const (
 	tableHIPRuntime = 2
 )
 
-// The numbers of the HIP calls that are traced.
+// The SDK's operation numbers for the HIP functions that we trace.
 const (
 	hipDeviceSynchronize         = 66
 	hipEventSynchronize          = 82
@@ -68,8 +68,8 @@ type configureResult struct {
 	ToolData   uintptr `c:"tool_data"`
 }
 
-// agentInfo is the part of rocprofiler_agent_v0_t that every release has. The
-// C names of its numbers are also the names of constants in expressions.
+// agentInfo is the part of rocprofiler_agent_v0_t that every release has. The expressions of
+// derived counters refer to its numeric fields by their C names.
 type agentInfo struct {
 	_                      structs.HostLayout
 	Size                   uint64 `c:"size"`
@@ -121,8 +121,8 @@ type agentInfo struct {
 	NodeID                 uint32 `c:"node_id"`
 	_                      int32
 	LogicalNodeTypeID      int32 `c:"logical_node_type_id"`
-	// Visibility is padding before 6.4, which Size shows by being no larger
-	// than this struct.
+	// Visibility exists since ROCm 6.4, whose Size is larger than this struct's. Before, it was
+	// padding.
 	Visibility uint32 `c:"runtime_visibility,6.4"`
 }
 
@@ -151,7 +151,7 @@ type dimensionInfo struct {
 	ID   uint64 `c:"id"`
 }
 
-// Record is one value of one counter, at one combination of its dimensions.
+// Record is the value of one counter at one position in its dimensions. See [GPU.Dimensions].
 type Record struct {
 	_        structs.HostLayout
 	ID       uint64  `c:"id"`
@@ -168,7 +168,8 @@ type recordHeader struct {
 	Payload  *Record `c:"payload"`
 }
 
-// DispatchInfo identifies a kernel dispatch. Grid is in work-items.
+// DispatchInfo identifies a dispatch. Grid is its size in GPU threads, and Workgroup that of a
+// group.
 type DispatchInfo struct {
 	Size         uint64    `c:"size"`
 	Agent        uint64    `c:"agent_id"`
@@ -182,11 +183,11 @@ type DispatchInfo struct {
 	Reserved     [7]uint64 `c:"reserved_padding"`
 }
 
-// Dispatch is what the counting callbacks are given. Start and End are on the
-// clock of Tool.Now, and zero until the kernel has run.
+// Dispatch is what the SDK passes to the callbacks that count dispatches. Start and End are on the
+// clock of Tool.Now, and are zero until the kernel has run.
 //
-// It and the tracing records arrive by value, so purego must be able to set
-// each field, and their padding is spelt out.
+// This struct and the two trace records below are passed by value. purego fills such a struct field
+// by field, so every field is exported and the padding is a field too.
 type Dispatch struct {
 	Size        uint64       `c:"size"`
 	Correlation [2]uint64    `c:"correlation_id"`
@@ -237,15 +238,15 @@ type kernelSymbol struct {
 	AccumVGPRs   uint32 `c:"accum_vgpr_count"`
 }
 
-// hipCall is the start of a traced call's data. Stream is its first argument.
+// hipCall is the beginning of the SDK's data about a traced HIP call. Stream is the first argument.
 type hipCall struct {
 	_      structs.HostLayout
 	Size   uintptr `c:"size"`
 	Stream uint64  `c:"-"`
 }
 
-// hipResultSize is the size of the union that ends a hipCall. The union of
-// arguments before it grows between releases.
+// hipResultSize is the size of the call's result, which comes last in that data. The result is
+// found from the end, because the space for the arguments before it grows between releases.
 const hipResultSize = 24
 
 func (c *hipCall) result() int32 {

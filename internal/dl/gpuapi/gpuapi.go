@@ -25,8 +25,8 @@ const (
 	PerThreadStream = 2
 	// StreamNonBlocking is the flag for a stream that never waits for the default stream.
 	StreamNonBlocking = 1
-	// CaptureGlobal is the capture mode in which waiting for the GPU, on any thread, invalidates the
-	// capture.
+	// CaptureGlobal is the capture mode in which waiting for the GPU, on any thread, invalidates
+	// the capture.
 	CaptureGlobal = 0
 	// CaptureRelaxed is the mode of a thread that may wait for its own streams despite that rule.
 	CaptureRelaxed = 2

@@ -15,7 +15,7 @@ import (
 // inputs are only read, so every runtime shares them.
 var inputs = sync.OnceValues(kernels.Inputs)
 
-// Runtime implements kernels.Runtime.
+// Runtime implements [kernels.Runtime].
 type Runtime struct {
 	device *emu.Device
 	tally  atomic.Uint64
@@ -25,26 +25,26 @@ type Runtime struct {
 	spare   []*vectors
 }
 
-// vectors are the outputs of one stream at a time. Streams that shared them
-// would race, which a GPU tolerates and Go does not.
+// vectors holds the outputs c and d, which one stream uses at a time. If streams shared them, their
+// kernels would race. A GPU tolerates that, but Go's race detector does not.
 type vectors struct {
 	c, d  []float32
-	added atomic.Bool
+	added atomic.Bool // whether VecAdd has written c
 }
 
 // New loads the kernels on a device.
 func New(device *emu.Device) *Runtime { return &Runtime{device: device} }
 
-// WavesPerLaunch implements kernels.Runtime.
+// WavesPerLaunch implements [kernels.Runtime].
 func (*Runtime) WavesPerLaunch() uint64 { return kernels.Items / emu.WaveSize }
 
-// Tally implements kernels.Runtime.
+// Tally implements [kernels.Runtime].
 func (r *Runtime) Tally() (uint64, error) { return r.tally.Load(), nil }
 
-// Close implements kernels.Runtime.
+// Close implements [kernels.Runtime].
 func (*Runtime) Close() error { return nil }
 
-// Verify implements kernels.Runtime.
+// Verify implements [kernels.Runtime].
 func (r *Runtime) Verify() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -59,7 +59,7 @@ func (r *Runtime) Verify() error {
 	return err
 }
 
-// NewStream implements kernels.Runtime. The result is a *Stream.
+// NewStream implements [kernels.Runtime]. The result is a *Stream.
 func (r *Runtime) NewStream() (kernels.Stream, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -72,14 +72,14 @@ func (r *Runtime) NewStream() (kernels.Stream, error) {
 	return s, nil
 }
 
-// Stream implements kernels.Stream.
+// Stream implements [kernels.Stream].
 type Stream struct {
 	Emu     *emu.Stream
 	runtime *Runtime
 	out     *vectors
 }
 
-// Launch implements kernels.Stream.
+// Launch implements [kernels.Stream].
 func (s *Stream) Launch(k kernels.Kernel) error {
 	a, b := inputs()
 	out := s.out
@@ -90,7 +90,8 @@ func (s *Stream) Launch(k kernels.Kernel) error {
 		kernels.Fault:    func(w *emu.Wave) { w.Store(nil) },
 	}[k]
 	return s.Emu.Launch(emu.Kernel{Name: k.String(), Items: kernels.Items, Workgroup: kernels.Workgroup, Body: func(w *emu.Wave) {
-		if body(w); w.First() == 0 {
+		body(w)
+		if w.First() == 0 {
 			s.runtime.tally.Add(1)
 			if k == kernels.VecAdd {
 				out.added.Store(true)
@@ -99,7 +100,7 @@ func (s *Stream) Launch(k kernels.Kernel) error {
 	}})
 }
 
-// The race detector would make these loops thirty times slower.
+// These two loops are hidden from the race detector, which would make them thirty times slower.
 //
 //go:norace
 func add(dst, a, b []float32, factor float32) {
@@ -117,13 +118,13 @@ func double(dst, src []float32) {
 	}
 }
 
-// Synchronize implements kernels.Stream.
+// Synchronize implements [kernels.Stream].
 func (s *Stream) Synchronize() error { return s.Emu.Synchronize(context.Background()) }
 
-// Handle implements kernels.Stream.
+// Handle implements [kernels.Stream].
 func (s *Stream) Handle() uintptr { return uintptr(s.Emu.ID()) }
 
-// Close implements kernels.Stream.
+// Close implements [kernels.Stream].
 func (s *Stream) Close() error {
 	err := s.Synchronize()
 	s.runtime.mu.Lock()
@@ -134,7 +135,7 @@ func (s *Stream) Close() error {
 	return err
 }
 
-// Capture implements kernels.Stream.
+// Capture implements [kernels.Stream].
 func (s *Stream) Capture(body func() error) (kernels.Graph, error) {
 	if err := s.Emu.BeginCapture(); err != nil {
 		return nil, err

@@ -71,18 +71,22 @@ func Load(api *gpuapi.API, vendor Vendor, ctx uintptr, release func() error) (ke
 }
 
 func (r *Runtime) setUp() (err error) {
-	if r.code, r.waveSize, err = r.vendor.Code(); err != nil {
+	r.code, r.waveSize, err = r.vendor.Code()
+	if err != nil {
 		return err
 	}
 	var module uintptr
-	if module, r.functions, err = r.api.LoadModule(r.code, kernels.Names[:]...); err != nil {
+	module, r.functions, err = r.api.LoadModule(r.code, kernels.Names[:]...)
+	if err != nil {
 		return err
 	}
 	r.own(r.api.Names.ModuleUnload, module)
-	if r.memory, err = r.vendor.Allocate(r.own); err != nil {
+	r.memory, err = r.vendor.Allocate(r.own)
+	if err != nil {
 		return err
 	}
-	if r.stream, err = r.api.Get(r.api.Names.StreamCreate, gpuapi.StreamNonBlocking); err != nil {
+	r.stream, err = r.api.Get(r.api.Names.StreamCreate, gpuapi.StreamNonBlocking)
+	if err != nil {
 		return err
 	}
 	r.own(r.api.Names.StreamDestroy, r.stream)

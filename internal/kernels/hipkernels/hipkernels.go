@@ -40,7 +40,8 @@ type vendor struct {
 }
 
 func (v *vendor) Code() (code []byte, waveSize int, err error) {
-	if waveSize, err = v.WaveSize(v.device); err != nil {
+	waveSize, err = v.WaveSize(v.device)
+	if err != nil {
 		return nil, 0, err
 	}
 	target, err := v.Target(v.device)
@@ -53,7 +54,8 @@ func (v *vendor) Code() (code []byte, waveSize int, err error) {
 
 func (v *vendor) Allocate(own func(string, uintptr)) (m gpukernels.Memory, err error) {
 	for _, vector := range []*uintptr{&m.A, &m.B, &m.C, &m.D} {
-		if *vector, err = v.Get("hipMalloc", gpukernels.VectorBytes); err != nil {
+		*vector, err = v.Get("hipMalloc", gpukernels.VectorBytes)
+		if err != nil {
 			return m, err
 		}
 		own("hipFree", *vector)

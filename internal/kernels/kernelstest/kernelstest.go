@@ -19,7 +19,7 @@ func Conform(t *testing.T, d driver.Driver, mode counters.Mode, newRuntime NewRu
 	counterstest.Run(t, target(d, mode, newRuntime))
 }
 
-// Fault runs the faulting-kernel test, which spoils device 0 for the process.
+// Fault runs the test with a faulting kernel, after which the process can no longer use device 0.
 func Fault(t *testing.T, d driver.Driver, mode counters.Mode, newRuntime NewRuntime) {
 	t.Helper()
 	counterstest.RunFault(t, target(d, mode, newRuntime))

@@ -54,7 +54,8 @@ func (a *API) StreamContext(device int, stream uintptr) (ctx uintptr, release fu
 		}
 		return a.retainPrimary(device)
 	}
-	if ctx, err = a.GetLast("cuStreamGetCtx", stream); err != nil {
+	ctx, err = a.GetLast("cuStreamGetCtx", stream)
+	if err != nil {
 		return 0, nil, err
 	}
 	actual, err := a.DeviceOf(ctx)

@@ -15,8 +15,7 @@ var (
 	hub   *hook.Hub
 )
 
-// CUPTI loads the CUPTI that suits the driver, and returns it with the hub
-// through which the whole process shares CUPTI's one subscription.
+// CUPTI loads the CUPTI that suits this driver. It returns it with the process's one [hook.Hub].
 func (a *API) CUPTI() (*cuptiapi.Library, *hook.Hub, error) {
 	hubMu.Lock()
 	defer hubMu.Unlock()
@@ -39,10 +38,9 @@ func sharedHub() (*hook.Hub, error) {
 	return hub, err
 }
 
-// WatchCaptures keeps package capture up to date with the process's CUDA graph
-// captures until release is called. It counts nothing and costs a launch
-// nothing. It cannot see a capture that began earlier, and returns ErrBusy if
-// another tool holds CUPTI's subscription.
+// WatchCaptures reports the process's CUDA graph captures to package capture until release is
+// called. It adds no cost to a launch. It cannot see a capture that began earlier, and returns
+// driver.ErrBusy if another tool has subscribed to CUPTI's callbacks.
 func WatchCaptures() (release func() error, err error) {
 	hub, err := sharedHub()
 	if err != nil {
@@ -51,10 +49,9 @@ func WatchCaptures() (release func() error, err error) {
 	return hub.Watch()
 }
 
-// BeforeFirstLaunch has f run once, when the program is about to launch its
-// first kernel or begin its first capture, and holds all such calls until f
-// returns. It is safe inside cuInit, where opening the driver is not; f runs
-// with CUDA initialized, a context made and none of the driver's locks held.
+// BeforeFirstLaunch calls [hook.Hub.BeforeFirstLaunch]. It is safe to call from inside cuInit,
+// where opening the cupti driver is not. f can open it, because when f runs, CUDA is initialized,
+// has a context and holds none of its own locks.
 func BeforeFirstLaunch(f func()) error {
 	hub, err := sharedHub()
 	if err != nil {
@@ -63,8 +60,8 @@ func BeforeFirstLaunch(f func()) error {
 	return hub.BeforeFirstLaunch(f)
 }
 
-// WhenIdle has f run once, when the program has next waited for all of its work
-// itself, so that a Read cannot disturb it. Something must be counting.
+// WhenIdle calls [hook.Hub.WhenIdle], which finds a moment when a Read cannot disturb the program.
+// It works only while a set is counting.
 func WhenIdle(f func()) error {
 	hub, err := sharedHub()
 	if err != nil {

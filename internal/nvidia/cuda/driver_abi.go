@@ -36,7 +36,8 @@ func (a *API) DeviceInfo(index int) (driver.DeviceInfo, error) {
 	}
 	var values [3]uintptr
 	for i, attr := range [...]uintptr{attrWarpSize, attrMajor, attrMinor} {
-		if values[i], err = a.Get("cuDeviceGetAttribute", attr, dev); err != nil {
+		values[i], err = a.Get("cuDeviceGetAttribute", attr, dev)
+		if err != nil {
 			return info, err
 		}
 	}

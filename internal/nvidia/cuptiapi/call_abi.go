@@ -45,8 +45,8 @@ type imageParams struct {
 //
 //go:uintptrescapes
 func (l *Library) call(name string, args ...uintptr) error {
-	if j := observed.Load(); j != nil {
-		defer j.add(name, time.Now())
+	if log := observed.Load(); log != nil {
+		defer log.add(name, time.Now())
 	}
 	return l.table.Call(name, args...)
 }
@@ -57,13 +57,14 @@ func (l *Library) statusName(code int) string {
 	return dl.GoString(name)
 }
 
-// structSize is where a struct's last field ends. CUPTI refuses the padded size.
+// structSize returns the offset at which a struct's last field ends. CUPTI wants that as the size,
+// and refuses one that includes the padding after it.
 func structSize(t reflect.Type) uintptr {
 	last := t.Field(t.NumField() - 1)
 	return last.Offset + last.Type.Size()
 }
 
-// invoke calls a function that takes one parameter struct.
+// invoke calls a function that takes one parameter struct, after filling in the struct's size.
 func invoke[T any, P interface {
 	*T
 	head() *header
@@ -72,7 +73,7 @@ func invoke[T any, P interface {
 	return l.call(name, uintptr(unsafe.Pointer(params)))
 }
 
-// cStrings is an array of C strings that stays put until free.
+// cStrings is an array of C strings that is pinned, for CUPTI to read, until free is called.
 type cStrings struct {
 	pointers []*byte
 	pinner   *runtime.Pinner
@@ -101,8 +102,7 @@ func goStrings(array **byte, count int) []string {
 	return names
 }
 
-// mapImage returns memory outside Go's heap, since CUPTI keeps the address of
-// an image between calls.
+// mapImage allocates an image outside Go's heap, because CUPTI keeps its address between calls.
 func mapImage(size int) ([]byte, error) {
 	image, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
@@ -113,7 +113,7 @@ func mapImage(size int) ([]byte, error) {
 
 func unmapImage(image []byte) {
 	if image != nil {
-		_ = unix.Munmap(image) // fails only for memory that Mmap did not return
+		_ = unix.Munmap(image) // Munmap fails only for memory that Mmap did not return.
 	}
 }
 
@@ -124,9 +124,9 @@ func (l *Library) Version() (int, error) {
 	return int(version), err
 }
 
-// Initialize readies the profiler, once. It needs cuInit but no context.
-// Nothing undoes it: after cuptiFinalize the profiler cannot start again.
-func (l *Library) Initialize() error {
+// initialize prepares CUPTI for counting, once. It needs cuInit to have been called, but no
+// context. It is never undone, because CUPTI cannot be initialized again after cuptiFinalize.
+func (l *Library) initialize() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.initialized {
@@ -146,11 +146,11 @@ type chipNameParams struct {
 
 // ChipName returns the name by which the host API knows a device.
 func (l *Library) ChipName(device int) (string, error) {
-	// A user who may not count may still be able to list.
-	notReady := l.Initialize()
+	// Initializing fails for a user who may not count, but that user may still list the metrics.
+	initErr := l.initialize()
 	p := &chipNameParams{deviceIndex: device}
 	if err := invoke(l, "cuptiDeviceGetChipName", p); err != nil {
-		return "", cmp.Or(notReady, err)
+		return "", cmp.Or(initErr, err)
 	}
 	return dl.GoString(p.pChipName), nil
 }
@@ -161,7 +161,7 @@ type Subscriber struct {
 	handle uintptr
 }
 
-// Subscribe registers a C function, with no callback enabled yet.
+// Subscribe registers a C function as the callback. It is not called until [Subscriber.Enable].
 func (l *Library) Subscribe(callback, userdata uintptr) (*Subscriber, error) {
 	var handle uintptr
 	if err := l.call("cuptiSubscribe", uintptr(unsafe.Pointer(&handle)), callback, userdata); err != nil {
@@ -170,7 +170,7 @@ func (l *Library) Subscribe(callback, userdata uintptr) (*Subscriber, error) {
 	return &Subscriber{lib: l, handle: handle}, nil
 }
 
-// Enable turns one callback on or off.
+// Enable turns on or off the callback with an id, within a domain such as that of CUDA's functions.
 func (s *Subscriber) Enable(on bool, domain, id uint32) error {
 	var enable uintptr
 	if on {

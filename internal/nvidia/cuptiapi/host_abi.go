@@ -9,10 +9,10 @@ import (
 	"github.com/wavecount/wavecount/internal/dl"
 )
 
-// Profiler is a CUpti_ProfilerType. Each has a catalogue of its own.
+// Profiler is a CUpti_ProfilerType. Each profiler has its own list of metrics.
 type Profiler uint32
 
-// The profilers.
+// RangeProfiling is for [Ranges], and PMSampling (performance monitor sampling) for [Sampler].
 const (
 	RangeProfiling Profiler = iota
 	PMSampling
@@ -21,7 +21,7 @@ const (
 // MetricType is a CUpti_MetricType.
 type MetricType uint32
 
-// The types of metric.
+// A Counter counts, a Ratio divides two counters, and a Throughput is a percentage of a peak rate.
 const (
 	Counter MetricType = iota
 	Ratio
@@ -110,8 +110,8 @@ type evaluateParams struct {
 	pMetricValues        *float64
 }
 
-// hostMu covers the making, querying and freeing of host objects, which share
-// CUPTI's tables of each chip.
+// hostMu is held while a [Host] is made, queried or freed, because all of them share CUPTI's
+// tables.
 var hostMu sync.Mutex
 
 // Host knows the metrics of one chip. It needs neither a GPU nor a driver.
@@ -120,7 +120,7 @@ type Host struct {
 	handle uintptr
 }
 
-// NewHost takes a chip name such as "GH100".
+// NewHost returns the host for a chip, whose name is one such as "GH100" from [Library.ChipName].
 func (l *Library) NewHost(profiler Profiler, chip string) (*Host, error) {
 	hostMu.Lock()
 	defer hostMu.Unlock()
@@ -151,8 +151,9 @@ func (h *Host) BaseMetrics(kind MetricType) ([]string, error) {
 	return goStrings(p.ppMetricNames, p.numMetrics), nil
 }
 
-// Suffixes lists what may follow the base of a metric, as in ".sum.per_second".
-// Like Describe, it takes a full name, since CUDA 12 refuses a bare base.
+// Suffixes lists what may follow a metric's base name, such as ".sum.per_second". The metric must
+// be given with one of its suffixes, as for [Host.Describe], because CUDA 12 refuses a bare base
+// name.
 func (h *Host) Suffixes(kind MetricType, metric string) ([]string, error) {
 	hostMu.Lock()
 	defer hostMu.Unlock()
@@ -176,18 +177,18 @@ func (h *Host) Describe(metric string) (description, unit string, err error) {
 	return dl.GoString(p.pDescription), dl.GoString(p.pDimUnit), err
 }
 
-// Config is a list of metrics, scheduled on a chip's hardware.
+// Config is a list of metrics, with the settings that make a chip's hardware count them.
 type Config struct {
-	// Passes is how many times the work must run for all to be counted.
+	// Passes is how many times the work must run for all the metrics to be counted.
 	Passes int
 
-	host    *Host // its own, since a host object never forgets a metric
+	host    *Host // not shared, because a metric that is added to a host cannot be removed
 	metrics *cStrings
 	image   []byte
 	values  []float64
 }
 
-// NewConfig schedules metrics, given by their full names.
+// NewConfig makes the config for some metrics, which are given with their suffixes.
 func (l *Library) NewConfig(profiler Profiler, chip string, metrics []string) (*Config, error) {
 	host, err := l.NewHost(profiler, chip)
 	if err != nil {
@@ -195,14 +196,14 @@ func (l *Library) NewConfig(profiler Profiler, chip string, metrics []string) (*
 	}
 	c := &Config{host: host, metrics: newCStrings(metrics...), values: make([]float64, len(metrics)+1)}
 	c.metrics.pinner.Pin(&c.values[0])
-	if err := c.schedule(); err != nil {
+	if err := c.buildImage(); err != nil {
 		c.Close()
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *Config) schedule() (err error) {
+func (c *Config) buildImage() (err error) {
 	hostMu.Lock()
 	defer hostMu.Unlock()
 	l, host := c.host.lib, c.host.handle
@@ -214,7 +215,8 @@ func (c *Config) schedule() (err error) {
 	if err := invoke(l, "cuptiProfilerHostGetConfigImageSize", size); err != nil {
 		return err
 	}
-	if c.image, err = mapImage(size.configImageSize); err != nil {
+	c.image, err = mapImage(size.configImageSize)
+	if err != nil {
 		return err
 	}
 	image := &configImageParams{pHostObject: host, configImageSize: len(c.image), pConfigImage: &c.image[0]}
@@ -227,7 +229,7 @@ func (c *Config) schedule() (err error) {
 	return err
 }
 
-// evaluate returns the metrics of one range or sample, until the next call.
+// evaluate returns the metrics of one range or sample in an image. The next call overwrites them.
 func (c *Config) evaluate(data []byte, index int) ([]float64, error) {
 	return c.values[:c.metrics.count()], invoke(c.host.lib, "cuptiProfilerHostEvaluateToGpuValues", &evaluateParams{
 		pHostObject: c.host.handle, pCounterDataImage: &data[0], counterDataImageSize: len(data), rangeIndex: index,
@@ -235,9 +237,9 @@ func (c *Config) evaluate(data []byte, index int) ([]float64, error) {
 	})
 }
 
-// Close frees the config, which no profiler may be using.
+// Close frees the config. Any [Ranges] or [Sampler] that uses it must be closed first.
 func (c *Config) Close() {
-	_ = c.host.Close() // fails only for a handle that CUPTI did not give
+	_ = c.host.Close() // This fails only for a handle that did not come from CUPTI.
 	c.metrics.free()
 	unmapImage(c.image)
 }

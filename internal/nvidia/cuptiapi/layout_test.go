@@ -4,12 +4,38 @@ package cuptiapi
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
 	"github.com/wavecount/wavecount/internal/nvidia/nvidiatest"
 )
+
+// Functions are looked up by name when they are first called, and most need a GPU to be called.
+func TestTheRealCUPTIHasEveryFunction(t *testing.T) {
+	files, err := filepath.Glob("*_abi.go")
+	require.NoError(t, err)
+	var names []string
+	for _, file := range files {
+		source, err := os.ReadFile(file)
+		require.NoError(t, err)
+		for _, match := range regexp.MustCompile(`"(cupti[A-Z]\w+)"`).FindAllStringSubmatch(string(source), -1) {
+			names = append(names, match[1])
+		}
+	}
+	require.Contains(t, names, "cuptiRangeProfilerPushRange")
+	for _, toolkit := range nvidiatest.Toolkits(t) {
+		lib, err := Open(filepath.Join(toolkit, "lib", "libcupti.so"))
+		require.NoError(t, err)
+		assert.NoError(t, lib.table.Require(names...))
+	}
+}
 
 func TestLayoutsMatchTheHeaders(t *testing.T) {
 	var probe nvidiatest.Probe
@@ -56,7 +82,7 @@ func TestLayoutsMatchTheHeaders(t *testing.T) {
 		}[family])
 		probe.Struct(cType, params)
 		probe.Line("#undef object")
-		// Later releases lengthen these, and tell by the size which fields are there.
+		// Later releases add fields to these two structs. They still accept our shorter size.
 		until := map[string]int{"Profiler_Host_GetMetricProperties": 13010, "Profiler_Host_Initialize": 13020}[name]
 		probe.Line(fmt.Sprintf("#if !%d || CUDA_VERSION < %[1]d", until))
 		probe.Equal(cType+"_STRUCT_SIZE", structSize(params))

@@ -14,29 +14,28 @@ type Call struct {
 	Began, Ended time.Time
 }
 
-type journal struct {
+type callLog struct {
 	mu    sync.Mutex // covers calls
 	calls []Call
 }
 
-var observed atomic.Pointer[journal]
+var observed atomic.Pointer[callLog]
 
-// Observe returns the CUPTI calls that the process began and ended while f ran,
-// in the order that they ended. A CPU profile cannot stand in for it, since it
-// misses the time spent waiting. One Observe may run at a time.
+// Observe runs f, and returns the CUPTI calls that the process made meanwhile, in the order that
+// they ended. Unlike a CPU profile, it includes time spent waiting. Only one may run at a time.
 func Observe(f func()) []Call {
-	j := &journal{}
-	observed.Store(j)
+	log := &callLog{}
+	observed.Store(log)
 	defer observed.Store(nil)
 	f()
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.calls[:len(j.calls):len(j.calls)]
+	log.mu.Lock()
+	defer log.mu.Unlock()
+	return log.calls[:len(log.calls):len(log.calls)]
 }
 
-func (j *journal) add(name string, began time.Time) {
+func (log *callLog) add(name string, began time.Time) {
 	call := Call{Name: name, Began: began, Ended: time.Now()}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.calls = append(j.calls, call)
+	log.mu.Lock()
+	defer log.mu.Unlock()
+	log.calls = append(log.calls, call)
 }

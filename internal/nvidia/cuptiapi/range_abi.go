@@ -9,11 +9,12 @@ import (
 	"structs"
 )
 
-// RangeCapacity is how many ranges fit between Start and Stop. CUPTI drops any
-// more without a word. The cost of a Start grows with it.
-const RangeCapacity = 16
+// rangeCapacity is how many ranges the profiler holds between a start and a stop. CUPTI drops any
+// more without an error. A larger capacity makes every start slower.
+const rangeCapacity = 16
 
-// Auto ranges would silently skip the program's graph launches.
+// In these modes we open and close each range, and CUPTI never reruns a kernel. The automatic modes
+// are unusable, because they silently skip the program's graph launches.
 const (
 	userRange  = 2
 	userReplay = 3
@@ -85,29 +86,29 @@ type rangeInfoParams struct {
 	numTotalRanges       int
 }
 
-// Ranges is the range profiler of one context, which must be current for every
-// call. Any call breaks a graph capture that is open.
+// Ranges is the range profiler of one CUDA context, which must be current for every call. Any call
+// invalidates a capture that is open.
 type Ranges struct {
 	lib     *Library
 	config  *Config
 	handle  uintptr
 	image   []byte
-	names   *cStrings // distinct, since CUPTI merges ranges of one name
+	names   *cStrings // one for each range, because CUPTI merges ranges that have the same name
 	started bool
-	pushed  int
+	pushed  int // how many ranges have been opened since the last start
 }
 
-// EnableRanges claims the GPU's counters and starts the profiler.
+// EnableRanges takes hold of the GPU's counters and starts the profiler.
 func (c *Config) EnableRanges(context uintptr) (*Ranges, error) {
 	l := c.host.lib
-	if err := l.Initialize(); err != nil {
+	if err := l.initialize(); err != nil {
 		return nil, err
 	}
 	enable := &rangeEnableParams{ctx: context}
 	if err := invoke(l, "cuptiRangeProfilerEnable", enable); err != nil {
 		return nil, err
 	}
-	names := make([]string, RangeCapacity)
+	names := make([]string, rangeCapacity)
 	for i := range names {
 		names[i] = strconv.Itoa(i)
 	}
@@ -122,12 +123,13 @@ func (r *Ranges) setUp() (err error) {
 	c := r.config
 	size := &rangeDataSizeParams{
 		pRangeProfilerObject: r.handle, pMetricNames: c.metrics.array(), numMetrics: c.metrics.count(),
-		maxNumOfRanges: RangeCapacity, maxNumRangeTreeNodes: RangeCapacity,
+		maxNumOfRanges: rangeCapacity, maxNumRangeTreeNodes: rangeCapacity,
 	}
 	if err := invoke(r.lib, "cuptiRangeProfilerGetCounterDataSize", size); err != nil {
 		return err
 	}
-	if r.image, err = mapImage(size.counterDataSize); err != nil {
+	r.image, err = mapImage(size.counterDataSize)
+	if err != nil {
 		return err
 	}
 	if err := r.clear(); err != nil {
@@ -136,7 +138,7 @@ func (r *Ranges) setUp() (err error) {
 	err = invoke(r.lib, "cuptiRangeProfilerSetConfig", &rangeConfigParams{
 		pRangeProfilerObject: r.handle, configSize: len(c.image), pConfig: &c.image[0],
 		counterDataImageSize: len(r.image), pCounterDataImage: &r.image[0],
-		rangeMode: userRange, replayMode: userReplay, maxRangesPerPass: RangeCapacity,
+		rangeMode: userRange, replayMode: userReplay, maxRangesPerPass: rangeCapacity,
 		numNestingLevels: 1, minNestingLevel: 1, targetNestingLevel: 1,
 	})
 	if err != nil {
@@ -161,23 +163,23 @@ func (r *Ranges) stop() error {
 	return invoke(r.lib, "cuptiRangeProfilerStop", &rangeStopParams{pRangeProfilerObject: r.handle})
 }
 
-// Full reports whether Collect must come before the next Push.
-func (r *Ranges) Full() bool { return r.started && r.pushed == RangeCapacity }
+// Full reports whether there is no room for another range until [Ranges.Collect] is called.
+func (r *Ranges) Full() bool { return r.started && r.pushed == rangeCapacity }
 
-// Push waits for the context's work in flight, and opens a range.
+// Push waits for the context's running kernels, and opens a range.
 func (r *Ranges) Push() error {
 	name := r.names.pointers[r.pushed]
 	r.pushed++
 	return invoke(r.lib, "cuptiRangeProfilerPushRange", &rangePushParams{pRangeProfilerObject: r.handle, pRangeName: name})
 }
 
-// Pop waits for the context's work in flight, and closes the range.
+// Pop waits for the context's running kernels, and closes the range.
 func (r *Ranges) Pop() error {
 	return invoke(r.lib, "cuptiRangeProfilerPopRange", &objectParams{object: r.handle})
 }
 
-// Collect stops the profiler and passes on the metrics of each range since it
-// started, in order. Restart must come before the next Push.
+// Collect stops the profiler, and calls each with the metrics of every range since it started, in
+// order. Call [Ranges.Restart] before the next Push.
 func (r *Ranges) Collect(each func(index int, values []float64) error) error {
 	if err := r.stop(); err != nil {
 		return err
@@ -205,8 +207,7 @@ func (r *Ranges) Collect(each func(index int, values []float64) error) error {
 	return nil
 }
 
-// Restart makes room for RangeCapacity more ranges, if Collect has stopped the
-// profiler.
+// Restart discards the collected ranges and starts the profiler again, unless it is running.
 func (r *Ranges) Restart() error {
 	if r.started {
 		return nil
@@ -220,7 +221,7 @@ func (r *Ranges) Restart() error {
 // Close gives the GPU's counters back.
 func (r *Ranges) Close() error {
 	if r.started {
-		_ = r.stop() // fails after a fault, when Disable still works
+		_ = r.stop() // Stopping fails after a device fault, but disabling still works.
 	}
 	err := invoke(r.lib, "cuptiRangeProfilerDisable", &objectParams{object: r.handle})
 	r.Abandon()
@@ -230,6 +231,6 @@ func (r *Ranges) Close() error {
 	return err
 }
 
-// Abandon lets go of the profiler without a call. The image stays mapped, since
-// CUPTI still has its address.
+// Abandon frees what it can without calling CUPTI. It keeps the image, whose address CUPTI still
+// has.
 func (r *Ranges) Abandon() { r.names.free() }

@@ -13,7 +13,7 @@ import (
 // Trigger is a CUpti_PmSampling_TriggerMode: the unit of a sampling interval.
 type Trigger uint32
 
-// The triggers. Turing and GA100 have only the first.
+// The units. Turing chips and the GA100 support only Cycles.
 const (
 	Cycles Trigger = iota
 	Nanoseconds
@@ -22,7 +22,7 @@ const (
 const (
 	hardwareBufferBytes = 64 << 20
 	stopImageFull       = 1
-	codeOutOfMemory     = 8 // what a decode returns once the hardware buffer has overflowed
+	codeOutOfMemory     = 8 // the status of a decode after the hardware buffer has overflowed
 )
 
 type samplerEnableParams struct {
@@ -85,29 +85,30 @@ type sampleInfoParams struct {
 	endTimestamp         uint64
 }
 
-// Sampler is the PM sampler of one device. It needs no context.
+// Sampler samples the counters of one whole device. The GPU writes the samples to a hardware
+// buffer, and [Sampler.Decode] moves them to an image. It needs no CUDA context.
 type Sampler struct {
 	lib     *Library
 	config  *Config
 	handle  uintptr
 	started bool
 
-	// A decode appends to the image, which holds used of capacity samples.
+	// The image has room for capacity samples, and decodes have filled it with used of them.
 	image          []byte
 	used, capacity int
 }
 
-// Sample is what the device counted between two readings of its own clock, in
-// nanoseconds.
+// Sample is what the device counted from Start to End, which are nanoseconds on its own clock.
 type Sample struct {
 	Start, End uint64
 	Values     []float64
 }
 
-// EnableSampler claims the GPU's counters and starts sampling.
+// EnableSampler takes hold of the GPU's counters and starts sampling, with room for capacity
+// samples.
 func (c *Config) EnableSampler(device int, trigger Trigger, interval uint64, capacity int) (*Sampler, error) {
 	l := c.host.lib
-	if err := l.Initialize(); err != nil {
+	if err := l.initialize(); err != nil {
 		return nil, err
 	}
 	enable := &samplerEnableParams{deviceIndex: device}
@@ -132,10 +133,10 @@ func (c *Config) EnableSampler(device int, trigger Trigger, interval uint64, cap
 	return s, nil
 }
 
-// Room returns how many samples the next Decode can take. It loses any more.
+// Room returns how many samples the next [Sampler.Decode] can take. Any more would be lost.
 func (s *Sampler) Room() int { return s.capacity - s.used }
 
-// Clear makes Room equal to capacity.
+// Clear empties the image, and resizes it to hold capacity samples.
 func (s *Sampler) Clear(capacity int) error {
 	if capacity != s.capacity {
 		metrics := s.config.metrics
@@ -157,8 +158,8 @@ func (s *Sampler) Clear(capacity int) error {
 		&imageParams{object: s.handle, counterDataSize: len(s.image), pCounterData: &s.image[0]})
 }
 
-// Decode passes on the samples that have ended since the last call, in order.
-// It returns ErrLost if a buffer overflowed.
+// Decode calls each with every sample that has ended since the last call, in order. It returns
+// [driver.ErrLost] if the hardware buffer or the image overflowed.
 func (s *Sampler) Decode(each func(Sample) error) error {
 	decode := &samplerDecodeParams{pPmSamplingObject: s.handle, pCounterDataImage: &s.image[0], counterDataImageSize: len(s.image)}
 	err := invoke(s.lib, "cuptiPmSamplingDecodeData", decode)
@@ -195,7 +196,8 @@ func (s *Sampler) Decode(each func(Sample) error) error {
 // Close gives the GPU's counters back.
 func (s *Sampler) Close() error {
 	if s.started {
-		_ = invoke(s.lib, "cuptiPmSamplingStop", &objectParams{object: s.handle}) // Disable is what releases
+		// Disabling releases the counters even if stopping fails.
+		_ = invoke(s.lib, "cuptiPmSamplingStop", &objectParams{object: s.handle})
 	}
 	err := invoke(s.lib, "cuptiPmSamplingDisable", &objectParams{object: s.handle})
 	if err == nil {

@@ -11,7 +11,8 @@ import (
 	"github.com/wavecount/wavecount/internal/core/worker"
 )
 
-// callbackData is CUpti_CallbackData.
+// callbackData is CUpti_CallbackData, which describes one CUDA call. correlationData points to a
+// word that CUPTI keeps for us from the call's entry to its exit.
 type callbackData struct {
 	_                   structs.HostLayout
 	callbackSite        uint32
@@ -31,14 +32,13 @@ type resourceData struct {
 	context uintptr
 }
 
-// Shape is a launch's grid, in blocks, and its block, in threads.
+// Shape is the size of a launch in three dimensions: a Grid of blocks, each a Block of GPU threads.
 type Shape struct {
 	Grid  [3]uint32
 	Block [3]uint32
 }
 
-// kernelParams is the beginning of the parameters of cuLaunchKernel and
-// cuLaunchCooperativeKernel.
+// kernelParams is the beginning of the parameters of cuLaunchKernel and cuLaunchCooperativeKernel.
 type kernelParams struct {
 	_     structs.HostLayout
 	f     uintptr
@@ -77,8 +77,8 @@ func (d *callbackData) word(offset int) uintptr {
 	return *(*uintptr)(unsafe.Add(d.functionParams, offset))
 }
 
-// Kernel returns the CUfunction or CUkernel and the shape of a kernel launch,
-// as far as the entry point gives them.
+// Kernel returns the handle of the kernel and the shape of the launch. Both are zero if the CUDA
+// function does not take them, as when it launches a graph.
 func (l *Launch) Kernel() (function uintptr, shape Shape) {
 	switch l.entry.kind {
 	case kindKernel:
@@ -92,7 +92,8 @@ func (l *Launch) Kernel() (function uintptr, shape Shape) {
 	return 0, Shape{}
 }
 
-// stream returns the stream of a call as the plain entry points name it.
+// stream returns the stream of a call. In a per-thread variant of a function, stream 0 means the
+// thread's own default stream, so it returns the explicit handle of that instead.
 func (e entry) stream(d *callbackData) uintptr {
 	var stream uintptr
 	switch {

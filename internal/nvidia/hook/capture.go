@@ -13,27 +13,28 @@ func (h *Hub) captureCall(e entry, data *callbackData, caller driver.ThreadID) {
 	stream := e.stream(data)
 	id := capture.ID{Backend: "cuda", Stream: uint64(stream)}
 	if stream == perThreadStream {
-		id.Stream, id.Scope = uint64(data.context), uint64(caller) // each thread has one in each context
+		id.Stream, id.Scope = uint64(data.context), uint64(caller) // This handle is not unique.
 	}
 	end := func() { h.endCaptures(func(open capture.ID, _ uintptr) bool { return open == id }) }
 
 	if data.callbackSite == siteEnter {
-		// By the exit of cuStreamDestroy, the handle may be another stream's. So
-		// what the exit has to do is settled now.
-		var follow bool
+		// When cuStreamDestroy exits, another stream may already have the same handle. So decide
+		// now whether the exit has anything to do.
+		var handleExit bool
 		if e.kind == kindBeginCapture {
-			follow = h.beginCapture(id, data.context)
+			handleExit = h.beginCapture(id, data.context)
 		} else {
-			follow = h.onRecord(id)
+			handleExit = h.isCaptureOpen(id)
 			streamSlot(stream).Store(0)
 		}
-		if *data.correlationData = 0; follow {
-			*data.correlationData = tagFollow << 32
+		*data.correlationData = 0
+		if handleExit {
+			*data.correlationData = tagSlowExit << 32
 		}
 		return
 	}
 	switch failed := *data.functionReturnValue != 0; {
-	case *data.correlationData != tagFollow<<32:
+	case *data.correlationData != tagSlowExit<<32:
 	case e.kind == kindBeginCapture:
 		if failed {
 			end()
@@ -48,22 +49,22 @@ func (h *Hub) captureCall(e entry, data *callbackData, caller driver.ThreadID) {
 	}
 }
 
-func (h *Hub) onRecord(id capture.ID) bool {
+func (h *Hub) isCaptureOpen(id capture.ID) bool {
 	h.captureMu.Lock()
 	defer h.captureMu.Unlock()
 	_, known := h.captures[id]
 	return known
 }
 
-// AwaitRecord returns once package capture has every capture that the listeners
-// have heard of. They hear first, so that the watchdog still runs while they
-// wait for kernels. Do not call it under a listener's lock.
-func (h *Hub) AwaitRecord() {
+// AwaitCaptureRecorded returns once package capture knows of every capture that a listener has been
+// told of. Listeners are told first, because they wait for kernels then, and the watchdog's clock
+// stops as soon as package capture knows. Do not call it while holding a listener's lock.
+func (h *Hub) AwaitCaptureRecorded() {
 	h.captureMu.Lock()
 	defer h.captureMu.Unlock()
 }
 
-// beginCapture returns false if the capture was already on record.
+// beginCapture records a capture that is about to begin. It returns false if it was already open.
 func (h *Hub) beginCapture(id capture.ID, context uintptr) bool {
 	h.captureMu.Lock()
 	defer h.captureMu.Unlock()
@@ -97,9 +98,9 @@ func (h *Hub) endCaptures(match func(id capture.ID, context uintptr) bool) {
 		if !match(id, context) {
 			continue
 		}
-		// Listeners hear first, so that whoever waits for the record to clear
-		// finds them ready.
-		if delete(h.captures, id); len(h.captures) == 0 {
+		// Listeners are told first, so that they are ready for anyone whom capture.End wakes.
+		delete(h.captures, id)
+		if len(h.captures) == 0 {
 			for _, l := range h.allListeners() {
 				l.AfterCapture()
 			}

@@ -11,35 +11,36 @@ const (
 	perThreadStream        = 2
 )
 
-// firstOptionalID is where the callbacks begin that CUDA 12.6 does not have.
+// firstOptionalID is the lowest callback id that CUDA 12.6 lacks. Enabling such an id may fail.
 const firstOptionalID = 776
 
+// kind says what a CUDA function does, and so how to read its parameters.
 type kind uint8
 
 const (
-	kindKernel kind = iota + 1
-	kindKernelEx
-	kindOldKernel // the shape is set by earlier calls
-	kindGraph
-	kindOther
+	kindKernel    kind = iota + 1 // launches a kernel, with kernelParams
+	kindKernelEx                  // launches a kernel, with kernelExParams
+	kindOldKernel                 // launches a kernel whose shape earlier calls have set
+	kindGraph                     // launches a graph
+	kindOther                     // runs kernels in some other way
 	kindBeginCapture
 	kindEndCapture
 )
 
 const noStream = -1
 
-// function is a driver function that the hub watches.
+// function is a CUDA function that the hub watches.
 type function struct {
 	name string
-	// id is its callback. perThreadID is that of its twin for programs built
-	// with a default stream for each thread, or 0.
+	// id is CUPTI's callback id for the function. perThreadID is the id of its per-thread variant,
+	// which is for programs built with a default stream for each thread, or 0 if it has none.
 	id, perThreadID uint32
 	kind            kind
-	// streamAt is the offset of the stream in its parameters.
+	// streamAt is the offset of the stream in the function's parameters, or noStream.
 	streamAt int
 }
 
-// launchFunctions put work on the device's multiprocessors.
+// launchFunctions are the functions that run kernels on the GPU.
 var launchFunctions = []function{
 	{"cuLaunchKernel", 307, 442, kindKernel, 40},
 	{"cuLaunchCooperativeKernel", 477, 478, kindKernel, 40},
@@ -52,8 +53,7 @@ var launchFunctions = []function{
 	{"cuGraphLaunchWithArguments", 819, 0, kindGraph, noStream},
 	{"cuSubgridScheduleLaunch", 828, 829, kindOther, noStream},
 
-	// The driver runs kernels of its own for these. Copies to and from the host
-	// use the copy engines.
+	// CUDA does these with kernels of its own. Copies to and from the host run no kernel.
 	{"cuMemsetD8_v2", 249, 411, kindOther, noStream},
 	{"cuMemsetD16_v2", 250, 412, kindOther, noStream},
 	{"cuMemsetD32_v2", 251, 413, kindOther, noStream},
@@ -101,7 +101,7 @@ var captureFunctions = []function{
 	{"cuStreamDestroy_v2", 326, 0, kindEndCapture, 0},
 }
 
-// entry is one callback id of a function.
+// entry is one variant of a function. The map entries finds it by its callback id.
 type entry struct {
 	*function
 	perThread bool

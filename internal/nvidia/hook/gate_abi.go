@@ -11,7 +11,9 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 )
 
-// The word of a gate. Its low half is what Close sleeps on.
+// A gate's state is one 64-bit word, so that the stub can test and change it atomically. The low
+// bits count the launches in flight, two bits say whether it is bypassed or open, and the high half
+// holds the only thread that it is open for, or 0 for all threads.
 const (
 	inFlightMask = 1<<bypassBit - 1
 	bypassBit    = 30
@@ -19,11 +21,11 @@ const (
 	ownerShift   = 32
 )
 
-// The high half of a call's correlation data tells the stub what to do at the
-// call's exit. For tagInFlight, the low half is the gate's offset in the table.
+// At a call's entry, a tag goes into the high half of its correlationData to say what the stub must
+// do at the exit.
 const (
-	tagInFlight = 0x77630001
-	tagFollow   = 0x77630002
+	tagInFlight = 0x77630001 // Count the launch out of the gate whose offset is in the low half.
+	tagSlowExit = 0x77630002 // Take the slow path.
 )
 
 const (
@@ -33,18 +35,18 @@ const (
 	streamHash  = 0x61c8864680b583eb
 )
 
-// stubAddress is the C function in stub_amd64.s.
+// stubAddress is the address of the stub in stub_amd64.s, which also defines this variable.
 var stubAddress uintptr
 
-// table is what the stub reads. It is a global, so it never moves.
+// table holds all that the stub reads. Its one instance is a global variable, so it never moves.
 type table struct {
 	gates    [maxGates]Gate
-	used     atomic.Uint32 // how many gates the stub searches
-	slowPath uintptr
-	launches [callbackIDs]uint8 // see stubCode
-	// streams remembers which streams belong to which context, each as the two
-	// handles XORed. A launch runs in its stream's context, which need not be
-	// the current one, so the stub passes only a pair that it finds here.
+	used     atomic.Uint32      // how many gates the stub searches
+	slowPath uintptr            // the C function pointer of the Go callback
+	launches [callbackIDs]uint8 // the stubCode of each callback id
+	// streams is a hash table of streams whose context is known. Each slot holds a stream's handle
+	// XORed with its context's. A launch runs in its stream's context, which need not be the
+	// thread's current one, so the stub takes the slow path unless it finds the two here together.
 	streams [1 << streamBits]atomic.Uintptr
 }
 
@@ -54,8 +56,8 @@ func streamSlot(stream uintptr) *atomic.Uintptr {
 	return &shared.streams[stream*streamHash>>(64-streamBits)]
 }
 
-// What the stub knows of a callback id. Any other value is streamBias more than
-// the offset of the stream in a launch's parameters.
+// These codes tell the stub where a call's stream is. Any other code is the offset of the stream in
+// the call's parameters, plus streamBias.
 const (
 	stubNoLaunch = iota
 	stubNoStream
@@ -78,12 +80,12 @@ func (e entry) stubCode() uint8 {
 
 func sharedAddress() uintptr { return uintptr(unsafe.Pointer(&shared)) }
 
-// Gate controls the launches of one context. While it is closed they go to the
-// device's Listener. The caller serializes calls to its methods.
+// Gate controls the launches of one context. While it is closed, each launch first goes to the
+// device's [Listener]. Only one of its methods may be called at a time.
 type Gate struct {
 	word    atomic.Uint64
 	context atomic.Uintptr
-	_       [48]byte // a cache line each
+	_       [48]byte // pads the gate to a cache line, so that gates do not slow each other
 }
 
 func (g *Gate) set(state uint64) {
@@ -98,30 +100,31 @@ func (g *Gate) set(state uint64) {
 // Open lets the launches of one thread through, or of all if owner is 0.
 func (g *Gate) Open(owner driver.ThreadID) { g.set(uint64(owner)<<ownerShift | 1<<openBit) }
 
-// Bypass lets every launch through unseen, until Hub.EndBypass.
+// Bypass lets every launch through without counting it as in flight, until [Hub.EndBypass].
 func (g *Gate) Bypass() { g.set(1 << bypassBit) }
 
-// Shut sends the next launches to the Listener, and does not wait.
-func (g *Gate) Shut() { g.set(0) }
+// CloseNoWait sends later launches to the [Listener], without waiting for those in flight.
+func (g *Gate) CloseNoWait() { g.set(0) }
 
-// Close shuts the gate and waits until the launch calls that it let through
-// have returned, so that their work is all in the device's queues.
+// Close closes the gate, and waits until the launch calls that it let through have returned. All of
+// their work is then queued on the GPU.
 func (g *Gate) Close() {
 	const futexWaitPrivate = 128
-	g.Shut()
+	g.CloseNoWait()
 	for {
 		low := uint32(g.word.Load())
 		if low&inFlightMask == 0 {
 			return
 		}
-		// However the wait ends, the word says whether to go on.
+		// Sleep until the stub wakes us. An error can be ignored, since the loop checks the word
+		// again.
 		_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&g.word)), futexWaitPrivate, uintptr(low), 0, 0, 0)
 	}
 }
 
-// join counts a launch as in flight, and returns the tag with which the stub
-// counts it out.
-func (g *Gate) join() uint64 {
+// enter counts a launch as in flight. It returns the correlationData that has the stub count it
+// out.
+func (g *Gate) enter() uint64 {
 	g.word.Add(1)
 	return tagInFlight<<32 | uint64(uintptr(unsafe.Pointer(g))-sharedAddress())
 }

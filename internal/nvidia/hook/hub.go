@@ -15,57 +15,60 @@ import (
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
-// Driver is what the hub asks of CUDA, always on a callback's own thread.
+// Driver holds the questions that the hub asks CUDA. It always asks on the thread of a callback.
 type Driver interface {
 	DeviceOf(context uintptr) (int, error)
 	ContextOf(stream uintptr) (uintptr, error)
 	Capturing(stream uintptr) (bool, error)
 }
 
-// Listener counts one device. The program's threads call it, and wait for it.
+// Listener is told what happens on one device. Its methods run inside the program's CUDA calls,
+// which wait until they return.
 type Listener interface {
-	// Launch is called before a launch that the stub did not let through. Its
-	// gate is closed, or its stream is new. A captured launch is left out.
+	// Launch is called before a launch that the stub did not let through, because its gate is
+	// closed or its stream is new. It is not called for a launch that is only captured into a
+	// graph.
 	Launch(l *Launch)
-	// BeforeCapture is called before the first of overlapping captures begins,
-	// with the capturing context if it is on this device, and otherwise 0.
+	// BeforeCapture is called before a capture begins, if no other is open. The context is that of
+	// the capture if it is on this device, and otherwise 0.
 	BeforeCapture(context uintptr)
-	// InCapture is called instead if the listener arrives during a capture.
+	// InCapture is called instead of BeforeCapture if a capture is open when the listener attaches.
 	InCapture()
-	// AfterCapture is called when the last of them has ended.
+	// AfterCapture is called when the last open capture has ended.
 	AfterCapture()
 	// ContextEnding is called before a context, of any device, is destroyed.
 	ContextEnding(context uintptr)
-	// Fail is told of a panic in a callback.
+	// Fail is called if a callback panics.
 	Fail(err error)
 }
 
-// Hub is the subscription. A process has at most one.
+// Hub shares CUPTI's one subscription among all its users. A process has at most one Hub.
 //
-// Its locks are taken in the order declared. A Listener's own lock comes after
+// Its locks are taken in the order in which they are declared. A [Listener]'s own lock comes after
 // captureMu and before mu.
 type Hub struct {
 	lib  *cuptiapi.Library
 	cuda Driver
 
-	// subscriptionMu covers the next three fields. No callback takes it, in
-	// case CUPTI waits for callbacks while it changes a subscription.
+	// subscriptionMu covers the next three fields. No callback takes it, because CUPTI might wait
+	// for callbacks while it changes a subscription, and that would deadlock.
 	subscriptionMu sync.Mutex
 	subscriber     *cuptiapi.Subscriber
-	watchers       int // users of the subscription
-	launchWatchers int // those of them who need the launch callbacks
+	watchers       int // the number of users of the subscription
+	launchWatchers int // how many of them need the launch callbacks
 
-	// captureMu covers captures, and is held while listeners hear of them.
+	// captureMu covers captures, and is held while listeners are told of a change to it.
 	captureMu sync.Mutex
 	captures  map[capture.ID]uintptr // the context of each open capture
 
-	mu        sync.Mutex // covers the rest, and the assignment of gates
-	listeners map[int]Listener
-	exempt    map[driver.ThreadID]int
-	followers map[driver.ThreadID]func()
-	prelude   func()
+	// mu covers the next four fields, and which context has which gate.
+	mu          sync.Mutex
+	listeners   map[int]Listener           // by device
+	exempt      map[driver.ThreadID]int    // how many calls of Exempt each thread is in
+	onReturn    map[driver.ThreadID]func() // see [Launch.OnReturn]
+	beforeFirst func()                     // see [Hub.BeforeFirstLaunch]
 
-	idle atomic.Pointer[func()] // see WhenIdle
+	idle atomic.Pointer[func()] // see [Hub.WhenIdle]
 }
 
 // New makes the process's hub. It subscribes only when someone needs it to.
@@ -75,7 +78,7 @@ func New(lib *cuptiapi.Library, cuda Driver) *Hub {
 		captures:  map[capture.ID]uintptr{},
 		listeners: map[int]Listener{},
 		exempt:    map[driver.ThreadID]int{},
-		followers: map[driver.ThreadID]func(){},
+		onReturn:  map[driver.ThreadID]func(){},
 	}
 	shared.slowPath = h.newCallback()
 	for id, e := range entries {
@@ -84,34 +87,34 @@ func New(lib *cuptiapi.Library, cuda Driver) *Hub {
 	return h
 }
 
-// Watch keeps the record of captures until release, which may be called twice.
+// Watch reports captures to package capture until release is called. A second release does nothing.
 func (h *Hub) Watch() (release func() error, err error) { return h.subscribe(false) }
 
-// BeforeFirstLaunch has f run once, before the next launch or capture, and
-// holds all of those until it returns. The subscription then lasts for good.
+// BeforeFirstLaunch arranges for f to run once, before the next launch or capture. Every launch and
+// capture waits until f returns. The subscription then lasts until the process ends.
 func (h *Hub) BeforeFirstLaunch(f func()) error {
 	h.mu.Lock()
-	h.prelude = sync.OnceFunc(f)
+	h.beforeFirst = sync.OnceFunc(f)
 	h.mu.Unlock()
 	_, err := h.subscribe(true)
 	if err != nil {
 		h.mu.Lock()
-		h.prelude = nil
+		h.beforeFirst = nil
 		h.mu.Unlock()
 	}
 	h.EndBypass()
 	return err
 }
 
-// Attach sends a device's launches to l until detach. If a capture is open, l
-// hears of it at once. Close the listener's gate before detaching it.
+// Attach sends a device's launches to l until detach is called. Close the gates that l has opened
+// before detaching it.
 func (h *Hub) Attach(device int, l Listener) (detach func() error, err error) {
 	release, err := h.subscribe(true)
 	if err != nil {
 		return nil, err
 	}
-	if !h.claim(device, l) {
-		_ = release() // the other listener holds the subscription, so this makes no call
+	if !h.addListener(device, l) {
+		_ = release() // This cannot fail: the other listener keeps the subscription open.
 		return nil, &driver.Error{
 			Kind: driver.ErrBusy, Detail: fmt.Sprintf("another Library of this process counts on CUDA device %d", device),
 			Remedy: "share one Library, or close the other",
@@ -125,7 +128,7 @@ func (h *Hub) Attach(device int, l Listener) (detach func() error, err error) {
 	}), nil
 }
 
-func (h *Hub) claim(device int, l Listener) bool {
+func (h *Hub) addListener(device int, l Listener) bool {
 	h.captureMu.Lock()
 	defer h.captureMu.Unlock()
 	h.mu.Lock()
@@ -140,53 +143,59 @@ func (h *Hub) claim(device int, l Listener) bool {
 	return !taken
 }
 
+// subscribe adds a user of the subscription, who gets the capture callbacks and, if launches is
+// set, the launch callbacks. The first user subscribes with CUPTI, and the last to leave
+// unsubscribes.
 func (h *Hub) subscribe(launches bool) (release func() error, err error) {
 	h.subscriptionMu.Lock()
 	defer h.subscriptionMu.Unlock()
 	if h.watchers == 0 {
-		if h.subscriber, err = h.lib.Subscribe(stubAddress, sharedAddress()); err != nil {
+		h.subscriber, err = h.lib.Subscribe(stubAddress, sharedAddress())
+		if err != nil {
 			return nil, err
 		}
 		if err = h.subscriber.Enable(true, domainResource, contextDestroyStarting); err == nil {
-			err = h.enable(true, false)
+			err = h.enableLocked(true, false)
 		}
 	}
 	h.watchers++
 	if launches {
-		if h.launchWatchers++; h.launchWatchers == 1 && err == nil {
-			err = h.enable(true, true)
+		h.launchWatchers++
+		if h.launchWatchers == 1 && err == nil {
+			err = h.enableLocked(true, true)
 		}
 	}
 	if err != nil {
-		_ = h.unsubscribe(launches) // err is the cause of whatever fails here
+		_ = h.unsubscribeLocked(launches) // A failure here would only be a consequence of err.
 		return nil, err
 	}
 	return sync.OnceValue(func() error {
 		h.subscriptionMu.Lock()
 		defer h.subscriptionMu.Unlock()
-		return h.unsubscribe(launches)
+		return h.unsubscribeLocked(launches)
 	}), nil
 }
 
-func (h *Hub) unsubscribe(launches bool) error {
+func (h *Hub) unsubscribeLocked(launches bool) error {
 	if launches {
 		h.launchWatchers--
 	}
-	if h.watchers--; h.watchers > 0 {
+	h.watchers--
+	if h.watchers > 0 {
 		if launches && h.launchWatchers == 0 {
-			return h.enable(false, true)
+			return h.enableLocked(false, true)
 		}
 		return nil
 	}
 	err := h.subscriber.Close()
-	// Nothing will tell of the end of these captures and contexts.
+	// No callback will report the end of the open captures and contexts now, so forget them.
 	h.endCaptures(func(capture.ID, uintptr) bool { return true })
 	h.freeGates(func(uintptr) bool { return true })
 	return err
 }
 
-// enable switches the launch callbacks, or the capture callbacks.
-func (h *Hub) enable(on, launches bool) error {
+// enableLocked turns the launch callbacks on or off, or if launches is false the capture callbacks.
+func (h *Hub) enableLocked(on, launches bool) error {
 	for id, e := range entries {
 		if e.isLaunch() != launches {
 			continue
@@ -198,8 +207,8 @@ func (h *Hub) enable(on, launches bool) error {
 	return nil
 }
 
-// Exempt runs f on one thread, and ignores the callbacks that f causes there.
-// A listener makes its CUPTI calls in it, so that it never waits for itself.
+// Exempt runs f on one OS thread, and ignores the callbacks that f causes on that thread. A
+// listener makes its own CUDA and CUPTI calls inside it, so that it never waits for its own lock.
 func (h *Hub) Exempt(f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -210,7 +219,8 @@ func (h *Hub) Exempt(f func() error) error {
 	defer func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if h.exempt[id]--; h.exempt[id] == 0 {
+		h.exempt[id]--
+		if h.exempt[id] == 0 {
 			delete(h.exempt, id)
 		}
 	}()
@@ -232,11 +242,11 @@ func (h *Hub) Gate(context uintptr) *Gate {
 		}
 	}
 	if free == maxGates-1 {
-		// The stub never finds the last gate, so any number of contexts can
-		// share it, each launch by way of the listener.
+		// The table is full. The stub never searches the last gate, so any number of contexts can
+		// share it, and all their launches take the slow path.
 		return &shared.gates[free]
 	}
-	shared.gates[free].Shut()
+	shared.gates[free].CloseNoWait()
 	shared.gates[free].context.Store(context)
 	shared.used.Store(uint32(max(used, free+1)))
 	return &shared.gates[free]

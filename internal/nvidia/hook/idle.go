@@ -4,16 +4,16 @@ package hook
 
 import "errors"
 
-// The callbacks of cuCtxSynchronize and of its second version.
+// The callback ids of cuCtxSynchronize and cuCtxSynchronize_v2, which wait for all work in a
+// context.
 const (
 	synchronizeID   = 17
 	synchronizeV2ID = 800
 )
 
-// WhenIdle has f run once, on the program's thread, when the program has next
-// waited for all of its work itself. Closing a range then waits for nothing, so
-// it cannot hold a launch that a running kernel needs. That is known only of a
-// program that launches in a single context.
+// WhenIdle arranges for f to run once, on the program's thread, when the program has next waited
+// for all of its GPU work. Closing a range then has no kernel to wait for, so it cannot deadlock
+// with one that needs a later launch. f never runs if the program launches in several contexts.
 func (h *Hub) WhenIdle(f func()) error {
 	h.subscriptionMu.Lock()
 	defer h.subscriptionMu.Unlock()
@@ -21,28 +21,30 @@ func (h *Hub) WhenIdle(f func()) error {
 		return errors.New("nothing is watching CUDA's calls")
 	}
 	h.idle.Store(&f)
-	_ = h.subscriber.Enable(true, domainDriver, synchronizeV2ID) // CUDA 12 lacks it
+	_ = h.subscriber.Enable(true, domainDriver, synchronizeV2ID) // CUDA 12 lacks this function.
 	return h.subscriber.Enable(true, domainDriver, synchronizeID)
 }
 
-// synchronizeCall shuts the gate as the wait begins. If it is still shut at the
-// end, no other thread has launched meanwhile.
+// synchronizeCall closes the gate when the program's wait begins. A launch would open it again, so
+// if it is still closed when the wait ends, no other thread has launched and the GPU is idle.
 func (h *Hub) synchronizeCall(id uint32, data *callbackData) {
 	gate := &shared.gates[0]
-	quiet := h.idle.Load() != nil && shared.used.Load() == 1 && gate.context.Load() == data.context
+	eligible := h.idle.Load() != nil && shared.used.Load() == 1 && gate.context.Load() == data.context
 	if id == synchronizeV2ID {
 		named := data.word(0)
-		quiet = quiet && (named == 0 || named == data.context)
+		eligible = eligible && (named == 0 || named == data.context)
 	}
 	if data.callbackSite == siteEnter {
-		if *data.correlationData = 0; quiet {
-			if gate.Shut(); gate.word.Load() == 0 {
-				*data.correlationData = tagFollow << 32
+		*data.correlationData = 0
+		if eligible {
+			gate.CloseNoWait()
+			if gate.word.Load() == 0 {
+				*data.correlationData = tagSlowExit << 32
 			}
 		}
 		return
 	}
-	if quiet && *data.correlationData == tagFollow<<32 && *data.functionReturnValue == 0 && gate.word.Load() == 0 {
+	if eligible && *data.correlationData == tagSlowExit<<32 && *data.functionReturnValue == 0 && gate.word.Load() == 0 {
 		if f := h.idle.Swap(nil); f != nil {
 			(*f)()
 		}

@@ -8,10 +8,9 @@ import (
 	"github.com/wavecount/wavecount/internal/dl"
 )
 
-// Launch is a call that is about to put work on the device. It is valid only
-// during Listener.Launch.
+// Launch is a CUDA call that is about to run kernels. It is valid only during [Listener.Launch].
 type Launch struct {
-	Context uintptr // in which it will run
+	Context uintptr // the context in which the kernels will run
 	Gate    *Gate
 	Thread  driver.ThreadID
 
@@ -20,17 +19,16 @@ type Launch struct {
 	data  *callbackData
 }
 
-// Stream returns the launch's stream, as the plain entry points name it.
+// Stream returns the handle of the launch's stream.
 func (l *Launch) Stream() uintptr { return l.entry.stream(l.data) }
 
 // Graph reports whether the launch replays a graph.
 func (l *Launch) Graph() bool { return l.entry.kind == kindGraph }
 
-// Correlation returns CUPTI's number for the call.
+// Correlation returns the number by which CUPTI identifies the call.
 func (l *Launch) Correlation() uint32 { return l.data.correlationId }
 
-// Symbol returns the kernel's mangled name or, for other work, the name of the
-// driver function.
+// Symbol returns the kernel's mangled name. For other work it returns the CUDA function's name.
 func (l *Launch) Symbol() string {
 	if l.entry.kind <= kindOldKernel && l.data.symbolName != nil {
 		return dl.GoString(l.data.symbolName)
@@ -38,24 +36,24 @@ func (l *Launch) Symbol() string {
 	return l.entry.name
 }
 
-// Join counts the launch as in flight at its gate until its call returns.
-func (l *Launch) Join() { *l.data.correlationData = l.Gate.join() }
+// MarkInFlight makes [Gate.Close] wait until the launch call has returned.
+func (l *Launch) MarkInFlight() { *l.data.correlationData = l.Gate.enter() }
 
-// Follow has f run on this thread when the launch call is about to return. A
-// launch is joined or followed, not both.
-func (l *Launch) Follow(f func()) {
+// OnReturn arranges for f to run on this thread just before the launch call returns. A launch can
+// use either this or [Launch.MarkInFlight], but not both.
+func (l *Launch) OnReturn(f func()) {
 	l.hub.mu.Lock()
 	defer l.hub.mu.Unlock()
-	l.hub.followers[l.Thread] = f
-	*l.data.correlationData = tagFollow << 32
+	l.hub.onReturn[l.Thread] = f
+	*l.data.correlationData = tagSlowExit << 32
 }
 
-// driverCall is the slow path of the driver API's callbacks.
+// driverCall is the slow path. It handles the entry or the exit of any watched CUDA call.
 func (h *Hub) driverCall(id uint32, data *callbackData) {
 	e, known := entries[id]
 	caller := thread.ID()
 	h.mu.Lock()
-	exempt, prelude := h.exempt[caller] > 0, h.prelude
+	exempt, beforeFirst := h.exempt[caller] > 0, h.beforeFirst
 	h.mu.Unlock()
 	if !exempt && (id == synchronizeID || id == synchronizeV2ID) {
 		h.synchronizeCall(id, data)
@@ -64,8 +62,8 @@ func (h *Hub) driverCall(id uint32, data *callbackData) {
 		return
 	}
 	entering := data.callbackSite == siteEnter
-	if prelude != nil && entering && e.kind != kindEndCapture {
-		_ = h.Exempt(func() error { prelude(); return nil })
+	if beforeFirst != nil && entering && e.kind != kindEndCapture {
+		_ = h.Exempt(func() error { beforeFirst(); return nil })
 	}
 	switch {
 	case !e.isLaunch():
@@ -75,11 +73,11 @@ func (h *Hub) driverCall(id uint32, data *callbackData) {
 	default:
 		*data.correlationData = 0
 		h.mu.Lock()
-		follower := h.followers[caller]
-		delete(h.followers, caller)
+		onReturn := h.onReturn[caller]
+		delete(h.onReturn, caller)
 		h.mu.Unlock()
-		if follower != nil {
-			follower()
+		if onReturn != nil {
+			onReturn()
 		}
 	}
 }
@@ -96,11 +94,11 @@ func (h *Hub) launchEntering(l *Launch) {
 		}
 	}
 	if l.Context == 0 {
-		return // the launch fails
+		return // There is no context, so CUDA will refuse the launch.
 	}
 	device, err := h.cuda.DeviceOf(l.Context)
 	if err != nil {
-		return // the context is dead, so the launch fails too
+		return // The context is unusable, so CUDA will refuse the launch too.
 	}
 	l.Gate = h.Gate(l.Context)
 	h.mu.Lock()

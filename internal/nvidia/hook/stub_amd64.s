@@ -10,10 +10,14 @@
 GLOBL ·stubAddress(SB), RODATA, $8
 DATA ·stubAddress(SB)/8, $stub<>(SB)
 
-// stub is a CUpti_CallbackFunc, and follows the C calling convention:
-// DI is the table, SI the domain, DX the callback id and CX the callback's data.
-// It may run on a thread that Go has never seen, so it uses no stack and only
-// registers that the caller saves.
+// stub is the callback that CUPTI calls, a CUpti_CallbackFunc. It follows the C calling convention:
+// DI points to the table, SI is the domain, DX the callback id, and CX points to the callbackData.
+// It may run on a thread that Go has never seen, so it uses no stack, and changes only registers
+// that a C caller expects to lose.
+//
+// At the entry of a launch it checks that the stream belongs to the current context (stream), finds
+// that context's gate (gates), checks that the gate is open for this thread (admit), and counts the
+// launch in (join). At the exit it counts the launch out (exit). Anything else goes to Go (slow).
 TEXT stub<>(SB), NOSPLIT|NOFRAME, $0
 	MOVQ CX, R8 // SYSCALL overwrites CX and R11
 	CMPL SI, $const_domainDriver
@@ -45,7 +49,7 @@ TEXT stub<>(SB), NOSPLIT|NOFRAME, $0
 stream:
 	MOVQ  -const_streamBias(R10)(CX*1), R10
 	CMPQ  R10, $const_perThreadStream
-	JLS   gates // a default stream is the current context's
+	JLS   gates // A default stream always belongs to the current context.
 	MOVQ  $const_streamHash, CX
 	IMULQ R10, CX
 	SHRQ  $(64-const_streamBits), CX
@@ -67,7 +71,7 @@ find:
 	JMP   find
 
 found:
-	// R11 is the calling thread, or 0 until the gate asks for it.
+	// R11 holds the calling thread's id. It stays 0 until needed, because gettid is a system call.
 	XORL R11, R11
 
 admit:
@@ -101,7 +105,7 @@ done:
 	RET
 
 exit:
-	CMPL 4(R9), $const_tagFollow
+	CMPL 4(R9), $const_tagSlowExit
 	JEQ  slow
 	CMPL 4(R9), $const_tagInFlight
 	JNE  done
@@ -111,7 +115,7 @@ exit:
 	MOVQ $-1, AX
 	LOCK
 	XADDQ AX, (DI)
-	CMPL AX, $1 // the last launch out of a closed gate wakes whoever closed it
+	CMPL AX, $1 // The last launch to leave a closed gate wakes the thread in Gate.Close.
 	JNE  done
 	MOVL $FUTEX_WAKE_PRIVATE, SI
 	MOVL $0x7fffffff, DX

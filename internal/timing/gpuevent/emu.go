@@ -8,11 +8,11 @@ import (
 	"github.com/wavecount/wavecount/emu"
 )
 
-// Emu returns the Queue of a stream of the software GPU.
+// Emu returns the [Queue] of a stream of the software GPU.
 func Emu(stream *emu.Stream) Queue { return emuQueue{stream} }
 
-// emuQueue is its own Device: a stream does not say which device it is on, and
-// each reports a fault for itself.
+// emuQueue also serves as its own [Device], because an emu stream does not say which device it is
+// on. That is enough, since each stream reports a device fault by itself.
 type emuQueue struct{ stream *emu.Stream }
 
 func (q emuQueue) Device() Device { return q }

@@ -325,7 +325,8 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks_x, unsi
                                  void **extra) {
   TRY(enter());
   if (!function || extra || shared_bytes > 65536 || x * y * z > 1024) return hipErrorInvalidValue;
-  // This kernel has launch bounds, and HIP refuses to exceed them with a fault's code.
+  // This kernel allows at most 512 threads in a workgroup. HIP refuses more with the same code that
+  // it uses for a device fault.
   if (function->body == FAULT && x * y * z > 512) return last_error = hipErrorLaunchFailure;
   if (function->gpu != current_gpu()) return hipErrorInvalidDevice;
   struct op op = {.kind = KERNEL, .body = parameters ? function->body : NO_BODY};

@@ -31,7 +31,7 @@ extern _Thread_local int current_device;
 extern _Atomic bool faulted;
 
 // enter begins every HIP call. It starts the runtime, and fails without a GPU
-// or after a fault, which spoils the whole process as it does in HIP.
+// or after a fault, which in HIP fails every later call in the process.
 hipError_t enter(void);
 #define TRY(call)                                                                                  \
   do {                                                                                             \
@@ -50,7 +50,8 @@ hipError_t enter(void);
   } while (0)
 
 int current_gpu(void);
-// unsafe_call invalidates the captures that forbid this thread such a call.
+// unsafe_call is for a call that is not allowed during a capture. It invalidates the captures that
+// the calling thread's capture mode does not exempt it from.
 hipError_t unsafe_call(void);
 hipError_t enqueue(hipStream_t stream, struct op op);
 hipError_t await_stream(hipStream_t stream);

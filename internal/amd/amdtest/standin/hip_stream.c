@@ -165,8 +165,8 @@ hipError_t await_stream(hipStream_t stream) {
   return faulted ? hipErrorIllegalAddress : hipSuccess;
 }
 
-// invalidate spoils every capture if all is set. Otherwise it spoils the one on
-// touched, and those that the thread's capture mode protects.
+// invalidate invalidates every capture if all is set. Otherwise it invalidates the one on the
+// stream touched, and those that the thread's capture mode does not exempt it from.
 static hipError_t invalidate(bool all, struct stream *touched) {
   hipError_t error = hipSuccess;
   LOCK();

@@ -59,7 +59,7 @@ extern _Thread_local const char *standin_callback;
     standin_callback = outer_;                                                                     \
   } while (0)
 
-// standin_misuse stands for whatever the real stack answers with an abort or a
+// standin_misuse aborts the process. It is called wherever the real libraries would abort or
 // deadlock.
 _Noreturn void standin_misuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void standin_spawn(void *(*body)(void *), void *arg);
@@ -81,10 +81,11 @@ struct packet {
 // The SDK's hooks into the runtime. They are null until it has taken the tables.
 struct hooks {
   void (*load_kernel)(uint64_t id, const char *name);
-  // api returns what it must be given again on exit.
+  // api is called around a traced HIP call. Its result at the entry is passed back to it at the
+  // exit.
   uint64_t (*api)(int operation, bool exit, void *stream, int result, uint64_t state);
   void (*submit)(struct packet *);
-  // ran comes before the application's completion signal, and retire after it.
+  // ran is called before the program can see that a kernel has completed, and retire after that.
   void (*ran)(const struct packet *);
   void (*retire)(const struct packet *);
 };

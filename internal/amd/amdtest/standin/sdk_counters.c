@@ -119,8 +119,8 @@ static size_t registers(const struct counter *c, int index, dimension out[MAX_RA
   return n;
 }
 
-// stated is what the SDK says of a GPU's registers. ROCm 6 gives each XCC the
-// engines of all, and gfx12's TA has no WGPs.
+// stated gives the dimensions that the SDK reports, with its mistakes. ROCm 6 reports the engines
+// of the whole GPU as those of each XCC, and omits the WGP dimension of gfx12's TA block.
 static size_t stated(const struct counter *c, int gpu, dimension out[MAX_RANK]) {
   size_t n = registers(c, gpu, out);
   for (size_t d = 0; d < n && ROCM < 70; d++)
@@ -193,7 +193,8 @@ record *read_counters(const struct config *config, struct work work, size_t *cou
       // Each XCC's GRBM counts the same time, and the last counts the most of it.
       double value = !strcmp(c->block, "GRBM") ? (i == n - 1 ? sum : sum / 2) : sum / n + (i < sum % n);
       if (sq && arch_of(config->gpu) & RDNA && value > UINT32_MAX) value = UINT32_MAX;
-      // The one formula that a config may hold. Its accumulate counts 416 a wave.
+      // This is the only derived counter that a config may hold here. Its accumulate() counts 416
+      // for each wave.
       if (*c->expression) value = work.busy ? 416.0 * work.waves / work.busy / 104 : 0;
       records[(*count)++] = (record){.id = id, .counter_value = value, .agent_id = agent_of(config->gpu)};
     }

@@ -182,8 +182,8 @@ void retire(const struct packet *p) {
   in_flight--;
 }
 
-// The SDK hangs only if a kernel is at the very start or end of its flight, but no
-// tool can tell when that is.
+// The real SDK hangs only if a kernel is just starting or finishing. A tool cannot tell when that
+// is, so the stand-in aborts for any kernel that is running.
 void switch_serializer(void) {
   if (in_flight) standin_misuse("starting or stopping dispatch counting under a kernel can deadlock");
 }
@@ -204,7 +204,7 @@ status rocprofiler_configure_callback_dispatch_counting_service(uint64_t id, dis
   struct context *c = find_context(id);
   if (!c) return ERR(CONTEXT_NOT_FOUND);
   if (c->on_start) return ERR(AGENT_DISPATCH_CONFLICT);
-  // The SDK accepts a late call too, and the queues then never report.
+  // Like the SDK, this accepts a call that comes too late. The queues that exist then never report.
   if (have_tables) return OK;
   c->on_dispatch = on_dispatch;
   c->dispatch_arg = dispatch_arg;

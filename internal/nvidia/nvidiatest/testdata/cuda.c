@@ -91,7 +91,7 @@ static int submit(uint32_t id, void *params, const char *symbol, word handle, wo
 
 typedef struct { uint32_t grid[3], block[3], shared; word stream; } config;
 
-// A function is its name, and takes the tally as its fifth parameter.
+// The handle of a kernel is a pointer to its name. Every kernel's fifth argument is the tally.
 static int kernel(uint32_t id, void *params, const char *f, const config *c, word **args, word default_stream) {
   uint64_t blocks = (uint64_t)c->grid[0] * c->grid[1] * c->grid[2], threads = c->block[0] * c->block[1] * c->block[2];
   work w = {blocks * ((threads + 31) / 32), 1, (uint64_t *)*args[4], !strcmp(f, "fault")};

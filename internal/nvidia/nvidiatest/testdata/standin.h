@@ -1,5 +1,5 @@
 // A stand-in for libcuda and libcupti in one library, with two devices. Kernels
-// run at once and only count their warps. It keeps the real ones' unkind parts:
+// run at once and only count their warps. It imitates these pitfalls:
 //  - the current context belongs to a thread, and the range profiler needs it;
 //  - a launch runs in its stream's context, whichever is current;
 //  - a launch with no range open is not counted, and nothing says so;

@@ -1,5 +1,6 @@
-// Package eventtest is a device whose streams move only when a test says so. It
-// has the vendors' unkind habits, and fails the test on any misuse of an event.
+// Package eventtest is a fake [gpuevent.Device] whose streams advance only when a test says so.
+// Like the real ones, it reports an event that was never recorded as reached. It fails the test on
+// any misuse of an event.
 package eventtest
 
 import (
@@ -14,7 +15,7 @@ import (
 	"github.com/wavecount/wavecount/internal/timing/gpuevent"
 )
 
-// The calls, for Device.Calls and Device.SetHook.
+// The names of the calls, for [Device.Calls] and [Device.SetHook].
 const (
 	Create  = "create"
 	Record  = "record"
@@ -23,18 +24,18 @@ const (
 	Destroy = "destroy"
 )
 
-// Device is one context.
+// Device implements [gpuevent.Device].
 type Device struct {
 	tb testing.TB
 
 	mu    sync.Mutex // covers the fields below, and those of queues and events
 	calls map[string]int
 	hook  func(call string) error
-	live  int
-	open  int
+	live  int // events that have not been destroyed
+	open  int // queues that have not been closed
 }
 
-// New returns a device. The test fails if it ends with an event or a queue left.
+// New returns a device. The test fails if it ends without freeing every event and queue.
 func New(tb testing.TB) *Device {
 	d := &Device{tb: tb, calls: map[string]int{}}
 	tb.Cleanup(func() {
@@ -47,7 +48,7 @@ func New(tb testing.TB) *Device {
 	return d
 }
 
-// SetHook has f run before each call. It may block, and its error is the call's.
+// SetHook makes f run before each call. f may block, and if it returns an error, the call fails.
 func (d *Device) SetHook(f func(call string) error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -61,13 +62,13 @@ func (d *Device) Calls(call string) int {
 	return d.calls[call]
 }
 
-// Run implements gpuevent.Device.
+// Run implements [gpuevent.Device].
 func (*Device) Run(f func()) error {
 	f()
 	return nil
 }
 
-// do runs the hook and then, under the mutex, f. The event may be nil.
+// do counts a call, runs the hook, and then runs f with the mutex held. The event may be nil.
 func (d *Device) do(call string, e *event, f func()) error {
 	d.mu.Lock()
 	d.calls[call]++
@@ -87,7 +88,7 @@ func (d *Device) do(call string, e *event, f func()) error {
 	return nil
 }
 
-// Queue is a stream.
+// Queue implements [gpuevent.Queue].
 type Queue struct {
 	device    *Device
 	name      string
@@ -97,7 +98,7 @@ type Queue struct {
 	capturing bool
 }
 
-// Held returns a stream whose events wait for Reach.
+// Held returns a stream that reaches its events only when [Queue.Reach] or [Queue.Flow] is called.
 func (d *Device) Held() *Queue {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -114,27 +115,29 @@ func (d *Device) Flowing() *Queue {
 	return q
 }
 
-// Reach lets the next events be reached, each this long after the one before.
+// Reach makes the stream reach one event for each gap, that long after the event before it.
 func (q *Queue) Reach(gaps ...time.Duration) {
 	q.device.mu.Lock()
 	defer q.device.mu.Unlock()
 	for _, gap := range gaps {
-		q.reach(gap)
+		q.reachLocked(gap)
 	}
 }
 
-func (q *Queue) reach(gap time.Duration) {
+func (q *Queue) reachLocked(gap time.Duration) {
 	q.clock += gap
 	q.pending[0].queue, q.pending[0].at = nil, q.clock
 	q.pending = q.pending[1:]
 }
 
-// Flow reaches every event, now and from now on.
+// Flow makes the stream reach all its pending events, and every later one as soon as it is
+// recorded.
 func (q *Queue) Flow() {
 	q.device.mu.Lock()
 	defer q.device.mu.Unlock()
-	for q.flowing = true; len(q.pending) > 0; {
-		q.reach(time.Millisecond)
+	q.flowing = true
+	for len(q.pending) > 0 {
+		q.reachLocked(time.Millisecond)
 	}
 }
 
@@ -145,13 +148,13 @@ func (q *Queue) SetCapturing(on bool) {
 	q.capturing = on
 }
 
-// Device implements gpuevent.Queue.
+// Device implements [gpuevent.Queue].
 func (q *Queue) Device() gpuevent.Device { return q.device }
 
-// Name implements gpuevent.Queue.
+// Name implements [gpuevent.Queue].
 func (q *Queue) Name() string { return q.name }
 
-// Close implements gpuevent.Queue.
+// Close implements [gpuevent.Queue].
 func (q *Queue) Close() error {
 	q.device.mu.Lock()
 	defer q.device.mu.Unlock()
@@ -159,7 +162,7 @@ func (q *Queue) Close() error {
 	return nil
 }
 
-// Record implements gpuevent.Queue.
+// Record implements [gpuevent.Queue].
 func (q *Queue) Record(reuse gpuevent.Event) (gpuevent.Event, error) {
 	d := q.device
 	d.mu.Lock()
@@ -184,14 +187,14 @@ func (q *Queue) Record(reuse gpuevent.Event) (gpuevent.Event, error) {
 		}
 		e.queue, q.pending = q, append(q.pending, e)
 		if q.flowing {
-			q.reach(time.Millisecond)
+			q.reachLocked(time.Millisecond)
 		}
 	})
 }
 
 type event struct {
 	device    *Device
-	queue     *Queue // while it is recorded and not reached
+	queue     *Queue // set while the event is recorded and not yet reached
 	at        time.Duration
 	destroyed bool
 }
@@ -219,7 +222,7 @@ func (e *event) Destroy() error {
 	})
 }
 
-// Capture puts a capture on the process's record until end is called.
+// Capture tells package capture that a capture is open, until end is called or the test ends.
 func Capture(tb testing.TB) (end func()) {
 	id := capture.ID{Backend: tb.Name()}
 	capture.Begin(id)

@@ -1,5 +1,13 @@
 //go:build linux && amd64
 
+// Package cuptiapi binds CUPTI, NVIDIA's profiling library, without cgo. It covers four parts. The
+// host API ([Host], [Config]) knows each chip's metrics and needs no GPU. The range profiler
+// ([Ranges]) counts the kernels between two points in a program. The sampler ([Sampler]) reads a
+// whole GPU's counters at a fixed interval. A [Subscriber] is called back on each CUDA call.
+//
+// CUPTI calls a block of memory in one of its own formats an image. A config image says how to
+// program the counters, and a counter data image receives their values. Most functions take one
+// struct of parameters, which the types named ...Params mirror with CUPTI's own field names.
 package cuptiapi
 
 import (
@@ -31,9 +39,8 @@ type Library struct {
 	initialized bool
 }
 
-// Find loads CUPTI. It prefers the library that the user names, then a copy
-// that the process already holds, as PyTorch does, and then the newest that
-// the driver can serve.
+// Find loads CUPTI. It prefers the library that the user names. Next comes a copy that the process
+// has already loaded, such as PyTorch's, and then the newest one that the CUDA driver supports.
 func Find(driverVersion func() (int, error)) (*Library, error) {
 	for _, variable := range []string{LibraryVariable, "PAPI_CUDA_CUPTI"} {
 		if path := os.Getenv(variable); path != "" {
@@ -98,33 +105,41 @@ func Open(candidates ...string) (*Library, error) {
 func bind(lib *dl.Library) (*Library, error) {
 	l := new(Library)
 	l.table = dl.NewTable(lib, installRemedy, l.explain)
-	if err := l.table.Require(functions...); err != nil {
+	// A CUPTI older than CUDA 12.6 lacks these three parts of the API.
+	if err := l.table.Require("cuptiProfilerHostInitialize", "cuptiRangeProfilerEnable", "cuptiPmSamplingEnable"); err != nil {
 		return nil, err
 	}
 	return l, nil
 }
 
-// Path is the name by which CUPTI was loaded.
+// Path returns the path or the bare file name by which CUPTI was loaded.
 func (l *Library) Path() string { return l.table.Path() }
 
-// functions is everything that this package calls.
-var functions = []string{
-	"cuptiGetVersion", "cuptiGetResultString",
-	"cuptiSubscribe", "cuptiUnsubscribe", "cuptiEnableCallback",
-	"cuptiProfilerInitialize", "cuptiDeviceGetChipName",
-
-	"cuptiProfilerHostInitialize", "cuptiProfilerHostDeinitialize",
-	"cuptiProfilerHostGetBaseMetrics", "cuptiProfilerHostGetSubMetrics", "cuptiProfilerHostGetMetricProperties",
-	"cuptiProfilerHostConfigAddMetrics", "cuptiProfilerHostGetConfigImageSize", "cuptiProfilerHostGetConfigImage",
-	"cuptiProfilerHostGetNumOfPasses", "cuptiProfilerHostEvaluateToGpuValues",
-
-	"cuptiRangeProfilerEnable", "cuptiRangeProfilerDisable", "cuptiRangeProfilerSetConfig",
-	"cuptiRangeProfilerGetCounterDataSize", "cuptiRangeProfilerCounterDataImageInitialize",
-	"cuptiRangeProfilerStart", "cuptiRangeProfilerStop", "cuptiRangeProfilerPushRange", "cuptiRangeProfilerPopRange",
-	"cuptiRangeProfilerDecodeData", "cuptiRangeProfilerGetCounterDataInfo",
-
-	"cuptiPmSamplingEnable", "cuptiPmSamplingDisable", "cuptiPmSamplingSetConfig",
-	"cuptiPmSamplingGetCounterDataSize", "cuptiPmSamplingCounterDataImageInitialize",
-	"cuptiPmSamplingStart", "cuptiPmSamplingStop", "cuptiPmSamplingDecodeData",
-	"cuptiPmSamplingGetCounterDataInfo", "cuptiPmSamplingCounterDataGetSampleInfo",
+// explain gives a failed call's status, a CUptiResult, its name, its kind and its remedy.
+func (l *Library) explain(err *driver.Error) {
+	err.Status = l.statusName(err.Code)
+	switch err.Code {
+	case 14:
+		err.Kind, err.Detail = driver.ErrUnsupported, "this CUPTI does not suit the driver or the GPU"
+		err.Remedy = "use the CUPTI of the CUDA release that nvidia-smi shows"
+	case 26:
+		err.Kind, err.Detail = driver.ErrBusy, "a GPU has one counter session, and another process, context or mode holds it"
+		err.Remedy = "stop the other profiler; for DCGM, run dcgmi profile --pause"
+	case 27, 33, 41, 42, 43, 44, 45:
+		err.Kind, err.Detail = driver.ErrUnsupported, "CUPTI cannot count on this GPU as it is set up"
+	case 35:
+		err.Kind = driver.ErrPermission
+		err.Remedy = "run with CAP_SYS_ADMIN, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0"
+	case 36:
+		err.Kind, err.Detail = driver.ErrBusy, "this process uses CUPTI's legacy event API"
+		err.Remedy = "turn the other profiler off"
+	case 39:
+		err.Kind, err.Detail = driver.ErrBusy, "CUPTI serves one tool in a process, and another has subscribed"
+		err.Remedy = "run without Nsight, torch.profiler or the like, or use sampling mode"
+	case 40:
+		err.Kind, err.Remedy = driver.ErrPermission, "have the host enable profiling for this virtual GPU"
+	case 46:
+		err.Kind, err.Detail = driver.ErrUnsupported, "this CUPTI does not know the GPU"
+		err.Remedy = "use the CUPTI of a CUDA release that supports it"
+	}
 }

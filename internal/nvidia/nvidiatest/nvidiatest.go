@@ -1,9 +1,12 @@
 //go:build linux && amd64
 
+// Package nvidiatest gives tests a stand-in for NVIDIA's libraries, and checks Go declarations
+// against NVIDIA's C headers.
 package nvidiatest
 
 import (
 	"cmp"
+	"embed"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,17 +19,30 @@ import (
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
-// Toolkits returns the CUDA installations to test against: folders with CUPTI's
-// include and lib folders.
+//go:embed testdata
+var sources embed.FS
+
+// BuildStandIn compiles, in dir, one library that stands in for both libcuda and libcupti, and
+// returns its path. The file testdata/standin.h describes how it behaves.
+func BuildStandIn(tb testing.TB, dir string) string {
+	tb.Helper()
+	require.NoError(tb, os.CopyFS(dir, sources))
+	library := filepath.Join(dir, "libstandin.so")
+	testenv.CC(tb, "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", library,
+		filepath.Join(dir, "testdata", "cuda.c"), filepath.Join(dir, "testdata", "cupti.c"))
+	return library
+}
+
+// Toolkits returns the CUDA installations to test against. Each has CUPTI in its include and lib.
 func Toolkits(tb testing.TB) []string {
 	tb.Helper()
 	return filepath.SplitList(testenv.Dir(tb, "WAVECOUNT_TEST_CUDA", "CUDA toolkits with CUPTI"))
 }
 
-// Probe collects facts about NVIDIA's headers, for the C compiler to check.
+// Probe collects assertions about NVIDIA's headers, for the C compiler to check.
 type Probe struct{ text strings.Builder }
 
-// Equal claims that a C expression has a value.
+// Equal asserts that a C expression has a value.
 func (p *Probe) Equal(expression string, value uintptr) {
 	fmt.Fprintf(&p.text, "_Static_assert((%s) == %d, %q);\n", expression, value, expression)
 }
@@ -34,9 +50,9 @@ func (p *Probe) Equal(expression string, value uintptr) {
 // Line adds a line of C, such as a preprocessor condition.
 func (p *Probe) Line(line string) { p.text.WriteString(line + "\n") }
 
-// Struct claims that the fields of a Go struct lie where those of a C type do.
-// A field has C's name, or gives it in a tag c. An embedded struct counts as
-// its fields, and a field tagged c:"-" is left to the caller.
+// Struct asserts that the fields of a Go struct have the offsets and sizes of those of a C type. A
+// field's C name is its Go name, unless a tag such as c:"range" gives another. The fields of an
+// embedded struct are checked too, and a field tagged c:"-" is skipped.
 func (p *Probe) Struct(cType string, t reflect.Type) {
 	for _, field := range reflect.VisibleFields(t) {
 		name := cmp.Or(field.Tag.Get("c"), field.Name)
@@ -52,7 +68,7 @@ func (p *Probe) Struct(cType string, t reflect.Type) {
 	}
 }
 
-// Check compiles the claims against the headers of each toolkit, and of those in
+// Check compiles the assertions against the headers of each of the [Toolkits], and of those in
 // WAVECOUNT_TEST_CUDA_HEADERS, whose libraries the tests do not load.
 func (p *Probe) Check(t *testing.T) {
 	t.Helper()
@@ -66,7 +82,8 @@ func (p *Probe) Check(t *testing.T) {
 `
 	dir := t.TempDir()
 	source := filepath.Join(dir, "probe.c")
-	// One of CUDA 12's C headers includes C++'s <string>, and does not use it.
+	// One of CUDA 12's C headers includes C++'s <string> without using it, so an empty file will
+	// do.
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "string"), nil, 0o600))
 	require.NoError(t, os.WriteFile(source, []byte(includes+p.text.String()), 0o600))
 	for _, toolkit := range append(Toolkits(t), filepath.SplitList(os.Getenv("WAVECOUNT_TEST_CUDA_HEADERS"))...) {
