@@ -110,26 +110,25 @@ func (a *ledgerAccount) coversLocked(ticket driver.Ticket) bool {
 	return a.from < ticket && ticket <= a.until
 }
 
-// useLayoutLocked finds the account's counters in the layout of a record. It returns false if the
-// account has failed, which it does if the layout lacks one of them.
-func (a *ledgerAccount) useLayoutLocked(layout *driver.Layout) bool {
-	if layout != a.layout {
-		columns, missing := account.Columns(a.Columns, a.Counters, layout.Counters)
-		a.layout, a.Columns = layout, columns
-		if missing != "" {
-			a.FailLocked(&driver.Error{Kind: driver.ErrLost, Detail: a.ledger.claim.Name + ": a dispatch was counted without " + string(missing)})
-		}
+// useLayoutLocked finds the account's counters in a new layout, and fails it if one is missing.
+func (a *ledgerAccount) useLayoutLocked(layout *driver.Layout) {
+	columns, missing := account.Columns(a.Columns, a.Counters, layout.Counters)
+	a.layout, a.Columns = layout, columns
+	if missing != "" {
+		a.FailLocked(&driver.Error{Kind: driver.ErrLost, Detail: a.ledger.claim.Name + ": a dispatch was counted without " + string(missing)})
 	}
-	return a.Err == nil
 }
 
 // addRecordLocked adds the values of a ticket to the sums, if the account counts that ticket.
 func (a *ledgerAccount) addRecordLocked(e *entry, values []uint64) {
-	if !a.coversLocked(e.ticket) || !a.useLayoutLocked(e.launch.Layout) {
+	if !a.coversLocked(e.ticket) {
 		return
 	}
+	if e.launch.Layout != a.layout {
+		a.useLayoutLocked(e.launch.Layout)
+	}
 	if added := a.AddLocked(values); added && e.ticket > a.split {
-		a.AddTo(a.nextEpoch, values)
+		a.AddToLocked(a.nextEpoch, values)
 	}
 }
 
@@ -139,7 +138,7 @@ func (a *ledgerAccount) Current(dst []uint64) bool {
 	if a.Err != nil || a.ledger.tickets.anyBetween(a.from, a.until) {
 		return false
 	}
-	copy(dst, a.Values)
+	a.CopyLocked(dst)
 	return true
 }
 

@@ -164,12 +164,15 @@ func (s sink) Deliver(ticket driver.Ticket, record driver.Record) {
 func addRowsLocked(e *entry, record driver.Record) {
 	for _, s := range e.rows.selected {
 		a := s.account
-		if !a.useLayoutLocked(e.launch.Layout) {
+		if e.launch.Layout != a.layout {
+			a.useLayoutLocked(e.launch.Layout)
+		}
+		if a.Err != nil {
 			continue
 		}
 		own := record
 		own.Values = make([]uint64, len(a.Columns))
-		a.AddTo(own.Values, record.Values)
+		a.AddToLocked(own.Values, record.Values)
 		a.rows.Add(account.Row{
 			Ticket: e.ticket, Launch: e.launch, Iteration: s.iteration,
 			Region: e.rows.region, Stack: e.rows.stack, Record: own,

@@ -32,18 +32,31 @@ func (b *Base) AddLocked(reported []uint64) bool {
 	if b.Err != nil {
 		return false
 	}
+	sums := b.Values
 	for i, column := range b.Columns {
-		if _, carry := bits.Add64(b.Values[i], reported[column], 0); carry != 0 {
+		sum, carry := bits.Add64(sums[i], reported[column], 0)
+		if carry != 0 {
+			for j, column := range b.Columns[:i] { // leave the last good sums as they were
+				sums[j] -= reported[column]
+			}
 			b.FailLocked(errOverflow)
 			return false
 		}
+		sums[i] = sum
 	}
-	b.AddTo(b.Values, reported)
 	return true
 }
 
-// AddTo adds the account's counters among the reported values to dst, without any check.
-func (b *Base) AddTo(dst, reported []uint64) {
+// CopyLocked copies the sums to dst, which may be nil. For a set's few counters a loop is quicker
+// than the built-in copy, and this is on the path of every read.
+func (b *Base) CopyLocked(dst []uint64) {
+	for i := range dst {
+		dst[i] = b.Values[i]
+	}
+}
+
+// AddToLocked adds the account's counters among the reported values to dst, unchecked.
+func (b *Base) AddToLocked(dst, reported []uint64) {
 	for i, column := range b.Columns {
 		dst[i] += reported[column]
 	}
@@ -61,7 +74,7 @@ func (b *Base) FailLocked(err error) {
 func (b *Base) Sums(dst []uint64) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	copy(dst, b.Values)
+	b.CopyLocked(dst)
 	return b.Err
 }
 
@@ -69,7 +82,7 @@ func (b *Base) Sums(dst []uint64) error {
 func (b *Base) Commit(dst []uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	copy(dst, b.Values)
+	b.CopyLocked(dst)
 	clear(b.Values)
 }
 

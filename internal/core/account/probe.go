@@ -44,7 +44,7 @@ func (p *probe) Current(dst []uint64) bool {
 	if !p.AddLocked(p.totals.Increases) {
 		return false
 	}
-	copy(dst, p.Values)
+	p.CopyLocked(dst)
 	return true
 }
 

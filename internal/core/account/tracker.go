@@ -38,16 +38,17 @@ func (t *Tracker) Update() error {
 	if len(t.previous) == 0 {
 		t.previous = append(t.previous, t.Reading...)
 	}
+	previous, increases := t.previous, t.Increases
 	for i, total := range t.Reading {
-		increase := (total - t.previous[i]) & t.mask
+		increase := (total - previous[i]) & t.mask
 		if increase > math.MaxInt64 {
 			return &driver.Error{
 				Kind:   driver.ErrLost,
-				Detail: fmt.Sprintf("%s went backwards from %d to %d, so it was reset or has overflowed", t.counters[i], t.previous[i], total),
+				Detail: fmt.Sprintf("%s went backwards from %d to %d, so it was reset or has overflowed", t.counters[i], previous[i], total),
 				Remedy: "make sure that no other profiler resets the counters, then stop the set and start it again",
 			}
 		}
-		t.Increases[i], t.previous[i] = increase, total
+		increases[i], previous[i] = increase, total
 	}
 	return nil
 }
