@@ -138,7 +138,8 @@ func drain(ctx context.Context, w *waiter) error {
 }
 
 // callDriver makes a driver call for a waiter, unless its tickets have all come back by then. If
-// the call fails, those tickets are lost, even if the waiter has given up in the meantime.
+// the call fails, those tickets are lost, even if the waiter has given up in the meantime. A call
+// that is merely refused during a graph capture loses nothing, since it can be made again later.
 func (l *Ledger) callDriver(ctx context.Context, w *waiter, what string, call func(context.Context) error) error {
 	select {
 	case <-w.done:

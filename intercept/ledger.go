@@ -79,7 +79,8 @@ func (l *Ledger) beginFirstEpoch(ctx context.Context, a *ledgerAccount) error {
 	a.from = cut
 	l.mu.Unlock()
 	if l.ranges {
-		// The barrier closes any open range. The epoch would miss the launches that joined it.
+		// A range that is open has a ticket from before the cut, so the new epoch would miss any
+		// later launch that joined it. The barrier closes that range.
 		if err := l.barrier(ctx, nil, cut); err != nil {
 			return err
 		}

@@ -25,7 +25,8 @@ type rowDetail struct {
 	selected []selection
 }
 
-// selection is an account that wants a row for a launch, and the result of [account.Rows.Select].
+// selection is an account that wants a row for a launch. The iteration says which launch of that
+// kernel it is for the account: 1 for the first, 2 for the second, and so on.
 type selection struct {
 	account   *ledgerAccount
 	iteration uint64

@@ -15,9 +15,10 @@ import (
 // one kernel, in which NCCL runs all the calls of one Group event.
 //
 // NCCL announces the kernel's launch and the group of its calls separately, and neither names the
-// other. The launch usually comes first, but the group can if NCCL announces it from a stream's
-// callback. Both belong to one GroupAPI event, though, whose launches come in the same order as its
-// groups, and that is how they are paired.
+// other. The launch usually comes first, but not always. NCCL may announce the group from a host
+// function that it has queued on the GPU stream, and that runs on another thread. Both belong to
+// one GroupAPI event, though, whose launches come in the same order as its groups, and that is how
+// they are paired.
 type batch struct {
 	comm  *comm
 	flags driver.Flags
@@ -91,11 +92,13 @@ func (c *comm) batchForCallLocked(e *Event) *batch {
 func (c *comm) batchForLaunchLocked(api Handle) *batch {
 	c.record.Launches++
 	c.markDirtyLocked()
-	// NCCL announces calls before their kernel runs, or else before the next launch. So a finished
-	// launch without calls will never be paired, and nor will calls from an earlier GroupAPI event.
+	// NCCL announces calls before their kernel runs. So a launch that has finished and still lacks
+	// its calls will never get them, and is forgotten.
 	for len(c.lackingCalls) > 0 && c.lackingCalls[0].done {
 		c.lackingCalls[0], c.lackingCalls = nil, c.lackingCalls[1:]
 	}
+	// Launches come in the order of their GroupAPI events. So calls of an earlier event that still
+	// lack their launch will never get it, and are counted as lost.
 	for len(c.lackingLaunch) > 0 && c.lackingLaunch[0].api < api {
 		c.lackingLaunch[0].endLocked(true)
 		c.lackingLaunch[0], c.lackingLaunch = nil, c.lackingLaunch[1:]
@@ -208,7 +211,8 @@ func (b *batch) Started() {
 // Done implements [poller.Observer].
 func (b *batch) Done(r poller.Result) {
 	p := b.comm.plugin
-	// A graph capture is no problem, and Finalize itself reports the spans that it gives up.
+	// Any error makes the calls count as lost, but two kinds get no message here. A span that met a
+	// graph capture is to be expected, and Finalize itself reports the spans that it gives up.
 	if r.Err != nil && !errors.Is(r.Err, driver.ErrCaptureActive) && !errors.Is(r.Err, driver.ErrClosed) {
 		p.Report(fmt.Errorf("a collective was not timed: %w", r.Err))
 	}

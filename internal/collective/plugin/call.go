@@ -63,7 +63,9 @@ func (c *comm) enqueueLocked(name string, e *Event, flags driver.Flags) *call {
 	if e.Type == P2p {
 		k.p2p, k.peer, k.sequence = true, e.Peer, o.Calls
 	} else if e.Parent.captured() && c.mask&KernelCh == 0 {
-		// Without kernel channels, NCCL gives a graph's replay the number of the next real call.
+		// Unless kernel channel events are on, NCCL does not advance its numbering for a call that a
+		// graph replays. It passes the number that the next call outside a graph will get. Keeping
+		// that would claim progress that the rank has not made, so the number before it is used.
 		k.sequence = max(k.sequence, 1) - 1
 	}
 	o.Calls++
@@ -93,8 +95,10 @@ func (c *comm) enqueueLocked(name string, e *Event, flags driver.Flags) *call {
 // of the GPU runtime. Its parent is the event from the capture in both cases.
 func (c *comm) isCaptureLocked(e *Event) bool {
 	_, open := c.plugin.capturing[e.Parent.apiGroup()]
-	// A non-blocking communicator launches after its GroupAPI event has stopped, so there only the
-	// thread shows that this is the capture.
+	// Usually the capture's GroupAPI event is still open. Two kinds of call lack that sign. A
+	// copy-engine collective is only ever announced at the capture. And a communicator that the
+	// program made with blocking=0 launches on a thread of NCCL's, after the GroupAPI event has
+	// stopped. There the sign is that the same thread has just launched into a graph.
 	return open || e.Type == CeColl || c.plugin.groups[e.Group].afterCapture
 }
 

@@ -67,7 +67,7 @@ type streamKey struct {
 
 // connect finds the GPU runtime, if any of the events will need it.
 func (c *comm) connect() {
-	p, onStreams := c.plugin, c.mask&(KernelLaunch|since6) != 0
+	p, onStreams := c.plugin, c.mask&(KernelLaunch|ofVersion6) != 0
 	timesChannels := c.mask&KernelCh != 0 && p.settings.flags&driver.Spans != 0
 	if !onStreams && !timesChannels {
 		return
@@ -86,7 +86,9 @@ func (c *comm) connect() {
 		}
 	}
 	if onStreams && p.settings.cupti {
-		// If this fails, captures stay intact, as the poller queries in a mode that they ignore.
+		// Watching lets the poller pause during a graph capture, which is a second safeguard. The
+		// first is that it polls in CUDA's relaxed capture mode, in which its calls do not break a
+		// capture on another thread. So a failure here can be ignored.
 		if release, err := p.host.WatchCaptures(); err == nil {
 			c.unwatch = release
 		}

@@ -24,20 +24,20 @@ const (
 
 // These are the types that we handle, by the version of the interface that introduced them.
 const (
-	since4 = Group | Coll | P2p | KernelCh
-	since5 = GroupAPI | CollAPI | P2pAPI | KernelLaunch
-	since6 = CeColl | CeSync | CeBatch
+	ofVersion4 = Group | Coll | P2p | KernelCh
+	ofVersion5 = GroupAPI | CollAPI | P2pAPI | KernelLaunch
+	ofVersion6 = CeColl | CeSync | CeBatch
 )
 
 // supported returns the types of event that we handle and that a version of the interface has.
 func supported(version int) Type {
 	switch version {
 	case 4:
-		return since4
+		return ofVersion4
 	case 5:
-		return since4 | since5
+		return ofVersion4 | ofVersion5
 	default:
-		return since4 | since5 | since6
+		return ofVersion4 | ofVersion5 | ofVersion6
 	}
 }
 
@@ -100,7 +100,7 @@ func sizeOf(datatype string) uint64 {
 		return 8
 	case "ncclInt8", "ncclUint8", "ncclFloat8e4m3", "ncclFloat8e5m2":
 		return 1
-	case "Unknown": // ncclUint8 is the one type that NCCL has no name for
+	case "Unknown": // NCCL's table of names lacks only ncclUint8, and passes this for it.
 		return 1
 	default:
 		return 0

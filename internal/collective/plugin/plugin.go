@@ -8,10 +8,14 @@
 // kernel that runs it (see batch), or from the kernel's channels (see channel). A kernel is a GPU
 // function, and a span is a stretch of a GPU's stream (its work queue), timed by package poller.
 //
+// In this package, "event" means one of NCCL's announcements, and "record" a rank's file of sums.
+// Neither has the meaning that it has for counters.
+//
 // One goroutine, the writer, keeps two files of each communicator up to date, so that even a job
 // that hangs leaves them: the record, with its sums and progress, and the trace, with its spans.
 //
-// Nothing here makes the job fail. A problem is printed once and kept in the record.
+// Nothing here makes the job fail. Each problem, up to maxProblems of them, is printed once and
+// kept in the record.
 package plugin
 
 import (

@@ -56,9 +56,13 @@ func (h *Hub) isCaptureOpen(id capture.ID) bool {
 	return known
 }
 
-// AwaitCaptureRecorded returns once package capture knows of every capture that a listener has been
-// told of. Listeners are told first, because they wait for kernels then, and the watchdog's clock
-// stops as soon as package capture knows. Do not call it while holding a listener's lock.
+// AwaitCaptureRecorded closes a gap at the beginning of a capture. The hub first calls each
+// [Listener], which may wait for running kernels, and only then records the capture in package
+// capture. That order keeps the watchdog, which pauses during a capture, running for the wait.
+//
+// A listener that refuses a call because of the capture calls this before it returns. Otherwise
+// its caller could look in package capture, find no capture, and try again at once. Do not call
+// it while holding a listener's lock.
 func (h *Hub) AwaitCaptureRecorded() {
 	h.captureMu.Lock()
 	defer h.captureMu.Unlock()

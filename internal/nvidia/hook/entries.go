@@ -36,7 +36,8 @@ type function struct {
 	// which is for programs built with a default stream for each thread, or 0 if it has none.
 	id, perThreadID uint32
 	kind            kind
-	// streamAt is the offset of the stream in the function's parameters, or noStream.
+	// streamAt is the offset of the stream in the function's parameters, or noStream. It comes from
+	// the function's NAME_params struct in CUPTI's generated_cuda_meta.h, and a test compares the two.
 	streamAt int
 }
 

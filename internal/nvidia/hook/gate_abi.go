@@ -50,6 +50,7 @@ type table struct {
 	streams [1 << streamBits]atomic.Uintptr
 }
 
+// shared is the table that Go and the stub share.
 var shared table
 
 func streamSlot(stream uintptr) *atomic.Uintptr {
@@ -57,7 +58,7 @@ func streamSlot(stream uintptr) *atomic.Uintptr {
 }
 
 // These codes tell the stub where a call's stream is. Any other code is the offset of the stream in
-// the call's parameters, plus streamBias.
+// the call's parameters, plus streamBias, which lifts an offset of 0 above the three codes.
 const (
 	stubNoLaunch = iota
 	stubNoStream
@@ -81,7 +82,8 @@ func (e entry) stubCode() uint8 {
 func sharedAddress() uintptr { return uintptr(unsafe.Pointer(&shared)) }
 
 // Gate controls the launches of one context. While it is closed, each launch first goes to the
-// device's [Listener]. Only one of its methods may be called at a time.
+// device's [Listener]. The listener must not call two of the gate's methods at once. The exception
+// is [Gate.CloseNoWait], which is always safe, because it only sends more launches to the listener.
 type Gate struct {
 	word    atomic.Uint64
 	context atomic.Uintptr

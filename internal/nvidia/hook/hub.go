@@ -15,8 +15,8 @@ import (
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
-// Driver holds the questions that the hub asks CUDA. It always asks on the thread of a callback.
-type Driver interface {
+// CUDA holds the questions that the hub asks CUDA. It always asks on the thread of a callback.
+type CUDA interface {
 	DeviceOf(context uintptr) (int, error)
 	ContextOf(stream uintptr) (uintptr, error)
 	Capturing(stream uintptr) (bool, error)
@@ -25,9 +25,9 @@ type Driver interface {
 // Listener is told what happens on one device. Its methods run inside the program's CUDA calls,
 // which wait until they return.
 type Listener interface {
-	// Launch is called before a launch that the stub did not let through, because its gate is
-	// closed or its stream is new. It is not called for a launch that is only captured into a
-	// graph.
+	// Launch is called before a launch that the stub did not let through. Either its gate is closed
+	// or open only for another thread, or its stream is new. Launch is where the listener opens the
+	// gate, once it is ready to count. It is not called for a launch that only goes into a graph.
 	Launch(l *Launch)
 	// BeforeCapture is called before a capture begins, if no other is open. The context is that of
 	// the capture if it is on this device, and otherwise 0.
@@ -48,7 +48,7 @@ type Listener interface {
 // captureMu and before mu.
 type Hub struct {
 	lib  *cuptiapi.Library
-	cuda Driver
+	cuda CUDA
 
 	// subscriptionMu covers the next three fields. No callback takes it, because CUPTI might wait
 	// for callbacks while it changes a subscription, and that would deadlock.
@@ -72,7 +72,7 @@ type Hub struct {
 }
 
 // New makes the process's hub. It subscribes only when someone needs it to.
-func New(lib *cuptiapi.Library, cuda Driver) *Hub {
+func New(lib *cuptiapi.Library, cuda CUDA) *Hub {
 	h := &Hub{
 		lib: lib, cuda: cuda,
 		captures:  map[capture.ID]uintptr{},

@@ -12,8 +12,9 @@ const (
 )
 
 // WhenIdle arranges for f to run once, on the program's thread, when the program has next waited
-// for all of its GPU work. Closing a range then has no kernel to wait for, so it cannot deadlock
-// with one that needs a later launch. f never runs if the program launches in several contexts.
+// for all of its GPU work. That is a safe moment for f to read the counters. A Read holds back new
+// launches while it waits for running kernels, so at any other moment it could deadlock a kernel
+// that waits for a later launch. f never runs if the program launches in several contexts.
 func (h *Hub) WhenIdle(f func()) error {
 	h.subscriptionMu.Lock()
 	defer h.subscriptionMu.Unlock()
@@ -25,8 +26,9 @@ func (h *Hub) WhenIdle(f func()) error {
 	return h.subscriber.Enable(true, domainDriver, synchronizeID)
 }
 
-// synchronizeCall closes the gate when the program's wait begins. A launch would open it again, so
-// if it is still closed when the wait ends, no other thread has launched and the GPU is idle.
+// synchronizeCall closes the gate when the program's wait begins. A launch that meets a closed gate
+// goes to the [Listener], which opens the gate again. So if the gate is still closed when the wait
+// ends, no other thread has launched anything, and the GPU is idle.
 func (h *Hub) synchronizeCall(id uint32, data *callbackData) {
 	gate := &shared.gates[0]
 	eligible := h.idle.Load() != nil && shared.used.Load() == 1 && gate.context.Load() == data.context
