@@ -50,8 +50,10 @@ type Hub struct {
 	lib  *cuptiapi.Library
 	cuda CUDA
 
-	// subscriptionMu covers the next three fields. No callback takes it, because CUPTI might wait
-	// for callbacks while it changes a subscription, and that would deadlock.
+	// subscriptionMu covers the next three fields. CUPTI might wait for callbacks while it changes a
+	// subscription, so a callback that took this mutex could deadlock. The one callback that does is
+	// that of [Hub.BeforeFirstLaunch]. It is safe, because its subscription lasts until the process
+	// ends, so that later users change only the counts and never call CUPTI.
 	subscriptionMu sync.Mutex
 	subscriber     *cuptiapi.Subscriber
 	watchers       int // the number of users of the subscription

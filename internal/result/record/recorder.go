@@ -33,7 +33,8 @@ type Options struct {
 	Kernels *counters.KernelOptions
 	// Regions are the settings of [Recorder.Regions].
 	Regions counters.RegionOptions
-	// Interval, if not 0, is the step of the trace's counter tracks.
+	// Interval, if not 0, is how often the set is read for the trace's counter tracks, which plot
+	// each event over time.
 	Interval time.Duration
 	// OnInterval, if not nil, receives each step. A checkpoint is written first, so that whatever
 	// is shown to the user also survives the process.
@@ -46,7 +47,8 @@ type Options struct {
 	Run, Pass int
 	// Program names what is measured, if that is not this process.
 	Program string
-	// Missing is what the set is known to lack. It makes the results incomplete.
+	// Missing, if not nil, says why the set has fewer events than the user asked for, as when one
+	// of several GPUs is in use and was left out. It becomes the summary's error.
 	Missing error
 }
 
@@ -235,7 +237,7 @@ func (r *Recorder) AddSample(group, track string, at time.Time, n number.Number)
 
 // Stop stops the set, returns what the set's Stop returns, and puts the four files in place. If
 // counting failed, they hold what was counted and say what failed. If any of them cannot be
-// written, none replaces an earlier one.
+// written, none replaces an earlier one, because all are on the disk before the first is renamed.
 func (r *Recorder) Stop(ctx context.Context) ([]counters.Value, error) {
 	if r.stopping.Swap(true) {
 		return nil, fmt.Errorf("the recorder has stopped: %w", counters.ErrNotRunning)
