@@ -22,11 +22,14 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	for _, abi := range amdtest.ABIs() {
+	amdtest.OnEach(t, amdtest.Machine{}, func(t *testing.T, m amdtest.Machine) {
 		for _, mode := range modes {
-			t.Run(abi.String()+" "+mode.String(), func(t *testing.T) {
-				on(t, amdtest.Machine{ABI: abi}, func(t *testing.T) {
+			t.Run(mode.String(), func(t *testing.T) {
+				on(t, m, func(t *testing.T) {
 					kernelstest.Conform(t, rocprof.New(), mode, hipkernels.NewRuntime)
+					if m.Installation != "" {
+						return
+					}
 					if mode == counters.Sampling {
 						assert.Zero(t, amdtest.Counting.Get(), "a context was left running")
 					}
@@ -34,7 +37,7 @@ func TestConformance(t *testing.T) {
 				})
 			})
 		}
-	}
+	}, amdtest.ABIs()...)
 }
 
 func TestFaultingKernel(t *testing.T) {

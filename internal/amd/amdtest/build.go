@@ -3,6 +3,7 @@
 package amdtest
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"embed"
 	"fmt"
@@ -18,26 +19,28 @@ import (
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
-//go:embed standin
+//go:embed standin model
 var sources embed.FS
 
 // building keeps parallel tests from compiling the same tree at once.
 var building sync.Mutex
 
-// Build returns a folder laid out like a ROCm installation, with the stand-in's libraries in lib
-// and its sources in include. The folder is cached and shared, so a test must not change it.
-func Build(tb testing.TB, abi ABI) string {
+// cached returns a folder that holds a copy of one folder of the sources, under include, and what
+// compile has made of it. It is built once for each text of the sources and of the recipe.
+func cached(tb testing.TB, folder, recipe string, compile func(root string)) string {
 	tb.Helper()
 	testenv.Tool(tb, "cc")
 	building.Lock()
 	defer building.Unlock()
 
+	tree, err := fs.Sub(sources, folder)
+	require.NoError(tb, err)
 	cache, err := os.UserCacheDir()
 	cache = filepath.Join(cache, "wavecount")
 	if err != nil || os.MkdirAll(cache, 0o755) != nil {
 		cache = tb.TempDir()
 	}
-	root := filepath.Join(cache, fmt.Sprintf("rocm-standin-%s-%x", abi, digest(tb, abi)[:8]))
+	root := filepath.Join(cache, fmt.Sprintf("rocm-%s-%x", folder, digest(tb, tree, recipe)[:8]))
 	if _, err := os.Stat(root); err == nil {
 		return root
 	}
@@ -45,12 +48,49 @@ func Build(tb testing.TB, abi ABI) string {
 	draft, err := os.MkdirTemp(cache, "draft-") //nolint:usetesting // the rename must stay on one file system
 	require.NoError(tb, err)
 	defer os.RemoveAll(draft)
-	compile(tb, abi, draft)
+	require.NoError(tb, os.CopyFS(filepath.Join(draft, "include"), tree))
+	compile(draft)
 	if err := os.Rename(draft, root); err != nil {
 		// That is fine if another test process has built the same folder first.
 		require.DirExists(tb, root, "%v", err)
 	}
 	return root
+}
+
+func digest(tb testing.TB, tree fs.FS, recipe string) []byte {
+	tb.Helper()
+	hash := sha256.New()
+	hash.Write([]byte(recipe))
+	require.NoError(tb, fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		text, err := fs.ReadFile(tree, name)
+		hash.Write(text)
+		return err
+	}))
+	return hash.Sum(nil)
+}
+
+const modelLibrary = "libmodel.so"
+
+// buildModel returns the path of the model's library.
+func buildModel(tb testing.TB) string {
+	tb.Helper()
+	flags := []string{"-shared", "-fPIC", "-O2", "-fvisibility=hidden"}
+	return filepath.Join(cached(tb, "model", fmt.Sprint(flags), func(root string) {
+		include := filepath.Join(root, "include")
+		files, err := filepath.Glob(filepath.Join(include, "*.c"))
+		require.NoError(tb, err)
+		testenv.CC(tb, slices.Concat(flags, files, []string{"-I" + include, "-o", filepath.Join(root, modelLibrary), "-ldl"})...)
+	}), modelLibrary)
+}
+
+// Build returns a folder laid out like a ROCm installation, with the stand-in's libraries in lib
+// and its sources in include. The folder is cached and shared, so a test must not change it.
+func Build(tb testing.TB, abi ABI) string {
+	tb.Helper()
+	return cached(tb, "standin", fmt.Sprint(libraries(abi), flags(abi)), func(root string) { compile(tb, abi, root) })
 }
 
 type library struct {
@@ -73,26 +113,9 @@ func flags(abi ABI) []string {
 	return []string{"-shared", "-fPIC", "-O1", fmt.Sprintf("-DROCM=%d", abi), "-Wl,-Bsymbolic,-rpath,$ORIGIN"}
 }
 
-func digest(tb testing.TB, abi ABI) []byte {
-	tb.Helper()
-	hash := sha256.New()
-	fmt.Fprint(hash, libraries(abi), flags(abi))
-	names, err := fs.Glob(sources, "standin/*")
-	require.NoError(tb, err)
-	for _, name := range names {
-		text, err := sources.ReadFile(name)
-		require.NoError(tb, err)
-		hash.Write(text)
-	}
-	return hash.Sum(nil)
-}
-
 func compile(tb testing.TB, abi ABI, root string) {
 	tb.Helper()
 	include, lib := filepath.Join(root, "include"), filepath.Join(root, "lib")
-	tree, err := fs.Sub(sources, "standin")
-	require.NoError(tb, err)
-	require.NoError(tb, os.CopyFS(include, tree))
 	require.NoError(tb, os.Mkdir(lib, 0o755))
 	for i, l := range libraries(abi) {
 		soname := fmt.Sprintf("%s.%d", l.name, l.major)
@@ -108,14 +131,22 @@ func compile(tb testing.TB, abi ABI, root string) {
 	}
 }
 
-// Program links a C program against the stand-in's HIP, and returns its path. The args are its
-// source files and compiler flags. It may include "hip_standin.h". Run it with [Machine.Environ].
+// Program is [Machine.Program] for the stand-in of one release.
 func Program(tb testing.TB, abi ABI, args ...string) string {
 	tb.Helper()
-	root := Build(tb, abi)
-	lib, program := filepath.Join(root, "lib"), filepath.Join(tb.TempDir(), "program")
+	return Machine{ABI: abi}.Program(tb, args...)
+}
+
+// Program links a C program against the machine's HIP, and returns its path. The args are its
+// source files and compiler flags. Run it with [Machine.Environ].
+//
+// It may include "hip_standin.h" and "sdk_abi.h", whose declarations fit the real libraries too.
+func (m Machine) Program(tb testing.TB, args ...string) string {
+	tb.Helper()
+	abi := cmp.Or(m.ABI, ROCm70)
+	lib, program := filepath.Join(m.root(tb), "lib"), filepath.Join(tb.TempDir(), "program")
 	testenv.CC(tb, slices.Concat(args, []string{
-		"-o", program, fmt.Sprintf("-DROCM=%d", abi), "-I" + filepath.Join(root, "include"),
+		"-o", program, fmt.Sprintf("-DROCM=%d", abi), "-I" + filepath.Join(Build(tb, abi), "include"),
 		"-L" + lib, "-Wl,-rpath," + lib, "-lamdhip64",
 	})...)
 	return program

@@ -21,13 +21,24 @@ import (
 // for [Knob.Env], work only in a process that runs on a [Machine].
 type Knob string
 
-// The knobs that control the stand-in. All start at 0. A record is the counter values of one
-// dispatch.
+// The knobs that the model has too. All start at 0.
 const (
-	// Pause keeps every GPU from beginning more work while it is set.
+	// Pause keeps every GPU from finishing more kernels while it is set.
 	Pause Knob = "pause"
 	// KernelMicroseconds is added to the time that each kernel takes.
 	KernelMicroseconds Knob = "kernel_us"
+	// CommandMicroseconds is how long a GPU takes to start, read or stop its counters. The stand-in
+	// ignores it.
+	CommandMicroseconds Knob = "command_us"
+	// FrozenClock keeps the passing of time out of GRBM_COUNT, so that every count repeats.
+	FrozenClock Knob = "frozen_clock"
+	// WavesRun reports how many waves all GPUs have run, whether or not anything counted them.
+	WavesRun Knob = "waves_run"
+)
+
+// The knobs that control the stand-in. All start at 0. A record is the counter values of one
+// dispatch.
+const (
 	// Waves replaces the number of waves that each kernel counts.
 	Waves Knob = "waves"
 	// Hold keeps records back while it is set. Completions are still reported.
@@ -82,10 +93,15 @@ const (
 	LockedGPUs Knob = "locked_gpus"
 )
 
+// machine is the library that has the knobs.
 var machine = sync.OnceValue(func() *dl.Library {
-	lib, err := dl.Open(dl.Local, filepath.Join(os.Getenv("ROCM_PATH"), "lib", "libhsa-runtime64.so.1"))
+	path := filepath.Join(os.Getenv("ROCM_PATH"), "lib", "libhsa-runtime64.so.1")
+	if preloaded := os.Getenv("LD_PRELOAD"); filepath.Base(preloaded) == modelLibrary {
+		path = preloaded
+	}
+	lib, err := dl.Open(dl.Local, path)
 	if err != nil || lib.Symbol("standin_set") == 0 {
-		panic(fmt.Sprint("amdtest: this process does not run on the stand-in: ", err))
+		panic(fmt.Sprint("amdtest: this process runs on neither the stand-in nor the model: ", err))
 	}
 	return lib
 })

@@ -57,6 +57,30 @@ func TestRealHIP(t *testing.T) {
 	}
 }
 
+// The HIP that CI installs cannot load a profiler, but it does run on the model. So this much of the
+// model is tested without WAVECOUNT_TEST_ROCM.
+func TestKernelsOnTheModel(t *testing.T) {
+	m := amdtest.Machine{Installation: testenv.Dir(t, "WAVECOUNT_HIP", "AMD's HIP and hiprtc")}
+	if !amdtest.Child(t, m) {
+		return
+	}
+	k, err := NewRuntime(0)
+	require.NoError(t, err)
+	require.ErrorContains(t, k.Verify(), "wrong sum")
+	s, err := k.NewStream()
+	require.NoError(t, err)
+
+	before := amdtest.WavesRun.Get()
+	require.NoError(t, s.Launch(kernels.VecAdd))
+	require.NoError(t, s.Launch(kernels.Scale))
+	require.NoError(t, s.Synchronize())
+	assert.EqualValues(t, 2*k.WavesPerLaunch(), amdtest.WavesRun.Get()-before)
+	tally, err := k.Tally()
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, tally)
+	assert.NoError(t, k.Verify())
+}
+
 func TestKernelsOnTheStandIn(t *testing.T) {
 	if !amdtest.Child(t, amdtest.Machine{GPUs: []string{"gfx90a", "gfx1100"}}) {
 		return

@@ -72,6 +72,7 @@ static bool execute(struct op *op) {
   if (!run(op)) return false;
   p->end = standin_now() + 1;
   if (knob(WAVES)) p->work.waves = knob(WAVES);
+  knob(WAVES_RUN) += p->work.waves;
   p->work.busy = 9 * p->work.waves;
   p->work.elapsed = 10 * p->work.waves;
   if (standin_hooks.ran) standin_hooks.ran(p);

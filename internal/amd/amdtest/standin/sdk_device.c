@@ -39,7 +39,7 @@ static struct work snapshot(int gpu) {
   LOCK();
   struct work now = totals[gpu];
   UNLOCK();
-  now.elapsed += standin_now() / 1000;
+  if (!knob(FROZEN_CLOCK)) now.elapsed += standin_now() / 1000;
   return now;
 }
 
