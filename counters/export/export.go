@@ -38,7 +38,9 @@ type Recorder struct {
 
 // Record starts a stopped set and records it until [Recorder.Stop], which writes
 // counters.pb.gz, trace.json, counter_collection.csv and regions.json in dir.
-// Under mpirun, srun or torchrun, each rank writes to a subfolder of its own.
+// Under a launcher such as mpirun, srun or torchrun, each rank writes to a subfolder
+// of its own. The files of an earlier run of the same program are replaced. If other
+// processes use dir too, the files of all but one of them end up in subfolders.
 //
 // The set may be read meanwhile. After a Reset or Accum, its totals no longer
 // cover every row. Record replaces the options given to its

@@ -36,6 +36,9 @@ func Create(path string) (*File, error) {
 	return &File{Writer: bufio.NewWriterSize(temp, bufferSize), path: path, temp: temp}, nil
 }
 
+// Redirect has [Commit] put the file at another path, which must be on the same file system.
+func (f *File) Redirect(path string) { f.path = path }
+
 // writeError returns err with the path that the user knows, instead of the hidden one.
 func writeError(path string, err error) error {
 	if inner, ok := errors.AsType[*fs.PathError](err); ok {

@@ -7,12 +7,15 @@ package result
 import (
 	"crypto/rand"
 	"encoding/json"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/collective"
 	"github.com/wavecount/wavecount/internal/core/number"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 // Version is the version of the files. Adding a key does not raise it.
@@ -43,12 +46,29 @@ type Header struct {
 	Ranks int       `json:"ranks,omitempty"`
 	Start time.Time `json:"start"`
 	End   time.Time `json:"end"`
+	// BatchJob is the scheduler's name for the job that the process ran in, if it ran in one.
+	BatchJob string `json:"batch_job,omitempty"`
 
 	// Path is the file that was read.
 	Path string `json:"-"`
 	// Origin is the user's own subfolder that holds the file. It tells apart the results of
 	// separate programs that have no rank.
 	Origin string `json:"-"`
+}
+
+// NewHeader describes this process, at the start of a job of its own.
+func NewHeader() Header {
+	// The host and the program only label the files, so a failure to learn them is no error.
+	host, _ := os.Hostname()
+	program, _ := os.Executable()
+	h := Header{
+		Version: Version, Job: NewName(), Start: time.Now(), BatchJob: safetext.Clean(batchJob()),
+		Host: safetext.Clean(host), PID: os.Getpid(), Program: safetext.Clean(filepath.Base(program)),
+	}
+	if rank, size, ok := Rank(); ok {
+		h.Rank, h.Ranks = &rank, size
+	}
+	return h
 }
 
 // NewName returns a random name for a job or a recording.

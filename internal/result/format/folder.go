@@ -143,12 +143,12 @@ func (l *loader) addSummary(path, relative string) error {
 		return err
 	}
 	s.Origin = filepath.Dir(relative)
-	if processFolder.MatchString(filepath.Base(s.Origin)) {
+	for processFolder.MatchString(filepath.Base(s.Origin)) {
 		s.Origin = filepath.Dir(s.Origin)
 	}
 	rows := filepath.Join(filepath.Dir(path), RowsFile)
 	if match := RankFile.FindStringSubmatch(filepath.Base(path)); match != nil {
-		if rank, err := strconv.Atoi(match[1]); err == nil && (s.Version == 0 || s.Rank != nil) {
+		if rank, err := strconv.Atoi(match[1]); err == nil && s.Version == 0 {
 			s.Rank = &rank
 		}
 	} else if info, missing := os.Stat(rows); missing == nil && info.Mode().IsRegular() && info.Size() != s.RowBytes {

@@ -4,6 +4,7 @@
 package format
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -45,6 +46,12 @@ func manifestPath(dir, job string) string {
 	return filepath.Join(dir, strings.TrimSuffix("stat_manifest_"+job, "_")+".json")
 }
 
+// ownFolder returns a name for a subfolder that no other recording has. A process number alone
+// would not do, since it repeats across runs, nodes and containers.
+func ownFolder(s *result.Summary) string {
+	return fmt.Sprintf("pid_%d_%s", s.PID, cmp.Or(s.ID, s.Job))
+}
+
 // MakeFolder makes the folder in dir for the files of a summary, and returns its absolute path.
 // A rank gets a subfolder, and so does a summary with an ID.
 func MakeFolder(dir string, s *result.Summary) (string, error) {
@@ -56,8 +63,7 @@ func MakeFolder(dir string, s *result.Summary) (string, error) {
 		parts = append(parts, fmt.Sprintf("rank_%06d", *s.Rank))
 	}
 	if s.ID != "" {
-		// A process number alone would not do, since it repeats across runs, nodes and containers.
-		parts = append(parts, fmt.Sprintf("pid_%d_%s", s.PID, s.ID))
+		parts = append(parts, ownFolder(s))
 	}
 	// The program may change its working directory before the files are written.
 	dir, err := filepath.Abs(filepath.Join(dir, strings.Join(parts, "_")))
@@ -68,27 +74,6 @@ func MakeFolder(dir string, s *result.Summary) (string, error) {
 		return "", fmt.Errorf("making the result folder: %w", err)
 	}
 	return dir, nil
-}
-
-// Flatten moves the files of a job from their subfolder up into dir, if the job was one process
-// without a rank and that process wrote them all.
-func Flatten(dir string, job *result.Folder) error {
-	if len(job.Summaries) != 1 || job.Summaries[0].Rank != nil {
-		return nil
-	}
-	from := filepath.Dir(job.Summaries[0].Path)
-	if !IsFile(filepath.Join(from, RowsFile)) {
-		return nil
-	}
-	for _, name := range Files {
-		if err := os.Rename(filepath.Join(from, name), filepath.Join(dir, name)); err != nil {
-			return err
-		}
-	}
-	if err := os.Rename(manifestPath(dir, job.Summaries[0].Job), manifestPath(dir, "")); err != nil {
-		return err
-	}
-	return os.Remove(from)
 }
 
 // IsFile reports whether a path leads to a regular file.

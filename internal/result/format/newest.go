@@ -22,8 +22,13 @@ func keepNewest(f *result.Folder) {
 			newest.add(m.Header)
 		}
 	}
+	alongside := newest.jobsAlongside(f)
+	replaced := func(h result.Header) bool { return newest.replaces(h) && !alongside[h.Job] }
 	found := len(f.Summaries)
-	f.Summaries = slices.DeleteFunc(f.Summaries, func(s result.Summary) bool { return newest.replaces(s.Header) })
+	f.Summaries = slices.DeleteFunc(f.Summaries, func(s result.Summary) bool { return replaced(s.Header) })
+	if len(alongside) > 0 {
+		f.Notes = append(f.Notes, "several measurements that no launcher tells apart ran at the same time in this folder, and their counts are added")
+	}
 	if dropped := found - len(f.Summaries); dropped > 0 {
 		f.Notes = append(f.Notes, fmt.Sprintf("left out %d results of earlier measurements in the same folder", dropped))
 	}
@@ -42,7 +47,7 @@ func keepNewest(f *result.Folder) {
 		}
 	}
 	f.Manifests = slices.DeleteFunc(f.Manifests, func(m result.Manifest) bool {
-		return !kept[m.Job] && (hasSummary[m.Job] || newest.replaces(m.Header))
+		return !kept[m.Job] && (hasSummary[m.Job] || replaced(m.Header))
 	})
 }
 
@@ -75,13 +80,86 @@ func (n newestFiles) add(h result.Header) {
 
 // replaces reports whether a file belongs to an earlier measurement. Under a launcher each rank
 // has a job of its own, so a file of another job stays if it is the newest of its rank and the
-// number of ranks agrees.
+// number of ranks and the batch job agree.
 func (n newestFiles) replaces(h result.Header) bool {
 	newest := n.ofOrigin[h.Origin]
 	if h.Job == "" || h.Job == newest.Job {
 		return false
 	}
-	return h.Rank == nil || newest.Rank == nil || h.Ranks != newest.Ranks || h.Job != n.ofRank[rankOf(h)].Job
+	return !mayBeRanksOfOneJob(h, newest) || h.Job != n.ofRank[rankOf(h)].Job
+}
+
+func mayBeRanksOfOneJob(a, b result.Header) bool {
+	return a.Rank != nil && b.Rank != nil && a.Ranks == b.Ranks && a.BatchJob == b.BatchJob
+}
+
+// jobsAlongside returns the jobs that seem to be replaced, but were still running when the job
+// that replaces them began. Those are no earlier measurement. They were started by a launcher that
+// we do not know, or by two launchers that each number their ranks from 0.
+func (n newestFiles) jobsAlongside(f *result.Folder) map[string]bool {
+	headers, periods := jobPeriods(f)
+	// These hold when the measurement began, for each origin and for each rank. Every job that
+	// joins the measurement may move that time back, and so let an earlier job join too.
+	originBegan, rankBegan := map[string]time.Time{}, map[rankOfOrigin]time.Time{}
+	for origin, h := range n.ofOrigin {
+		originBegan[origin] = periods[h.Job].start
+	}
+	for rank, h := range n.ofRank {
+		rankBegan[rank] = periods[h.Job].start
+	}
+	slices.SortFunc(headers, func(a, b result.Header) int { return periods[b.Job].end.Compare(periods[a.Job].end) })
+	alongside := map[string]bool{}
+	for _, h := range headers {
+		period, began := periods[h.Job], originBegan[h.Origin]
+		if mayBeRanksOfOneJob(h, n.ofOrigin[h.Origin]) {
+			began = rankBegan[rankOf(h)]
+		}
+		if n.replaces(h) && period.end.After(began) {
+			alongside[h.Job] = true
+			originBegan[h.Origin] = earlier(originBegan[h.Origin], period.start)
+			rankBegan[rankOf(h)] = earlier(rankBegan[rankOf(h)], period.start)
+		}
+	}
+	return alongside
+}
+
+// period is the time in which a job ran.
+type period struct{ start, end time.Time }
+
+// jobPeriods returns the headers of all files, and the period of each job.
+func jobPeriods(f *result.Folder) ([]result.Header, map[string]period) {
+	var headers []result.Header
+	for _, s := range f.Summaries {
+		headers = append(headers, s.Header)
+	}
+	for _, m := range f.Manifests {
+		headers = append(headers, m.Header)
+	}
+	periods := map[string]period{}
+	for _, h := range headers {
+		p, known := periods[h.Job]
+		if !known || h.Start.Before(p.start) {
+			p.start = h.Start
+		}
+		if h.End.After(p.end) {
+			p.end = h.End
+		}
+		periods[h.Job] = p
+	}
+	// A process that outlives its command must not tie its job to the next one.
+	for _, m := range f.Manifests {
+		if !m.End.IsZero() {
+			periods[m.Job] = period{m.Start, m.End}
+		}
+	}
+	return headers, periods
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
 }
 
 // gapBetweenRanks returns how long after the first rank's end the last rank began. A long gap

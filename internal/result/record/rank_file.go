@@ -1,16 +1,10 @@
 package record
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"strconv"
 	"sync"
 
 	"github.com/wavecount/wavecount/counters"
-	"github.com/wavecount/wavecount/internal/atomicfile"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/result"
 	"github.com/wavecount/wavecount/internal/result/format"
@@ -49,67 +43,6 @@ func (f *RankFile) Close() (string, error) {
 	defer f.mu.Unlock()
 	s := f.summary
 	s.finish(f.Regions, closing)
-	rank, ranks := 0, 1
-	if s.Rank != nil {
-		rank, ranks = *s.Rank, s.Ranks
-	}
-	path := filepath.Join(f.folder, fmt.Sprintf("rank_%06d.json", rank))
-	file, err := atomicfile.Create(path)
-	if err != nil {
-		return "", multi.Join(closing, err)
-	}
-	defer file.Discard()
-	if err = format.WriteSummary(file, &s.Summary, &f.log); err == nil {
-		err = file.Flush()
-	}
-	if err == nil {
-		err = f.setAside(rank, ranks)
-	}
-	if err == nil {
-		err = atomicfile.Commit(file)
-	}
-	if err != nil {
-		return "", multi.Join(closing, err)
-	}
-	return path, closing
-}
-
-// setAside moves an earlier run's files to a dated folder. PAPI renames the whole folder, which
-// can take along the new file of a quicker rank. Here each rank moves only its own file, and rank
-// 0 also moves the files of ranks that this job does not have.
-func (f *RankFile) setAside(rank, ranks int) error {
-	entries, err := os.ReadDir(f.folder)
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		m := format.RankFile.FindStringSubmatch(entry.Name())
-		if m == nil {
-			continue
-		}
-		n, _ := strconv.Atoi(m[1]) // A number that is too large becomes the largest int.
-		if n != rank && (rank != 0 || ranks == 0 || n < ranks) {
-			continue
-		}
-		if err := f.moveAside(entry); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("setting an earlier run aside: %w", err)
-		}
-	}
-	return nil
-}
-
-func (f *RankFile) moveAside(entry fs.DirEntry) error {
-	info, err := entry.Info()
-	if err != nil {
-		return err
-	}
-	dated := f.folder + info.ModTime().Format("-20060102-150405")
-	folder := dated
-	for n := 2; format.IsFile(filepath.Join(folder, entry.Name())); n++ {
-		folder = dated + "-" + strconv.Itoa(n)
-	}
-	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return err
-	}
-	return os.Rename(filepath.Join(f.folder, entry.Name()), filepath.Join(folder, entry.Name()))
+	path, err := format.WriteRankFile(f.folder, &s.Summary, &f.log)
+	return path, multi.Join(closing, err)
 }

@@ -284,5 +284,5 @@ func (r *Recorder) writeLocked() error {
 	if err != nil {
 		return fmt.Errorf("writing the results in %s: %w", r.dir, err)
 	}
-	return atomicfile.Commit(r.files[:]...)
+	return format.Commit(r.dir, &r.summary.Summary, r.files[:])
 }
