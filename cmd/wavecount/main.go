@@ -32,5 +32,11 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newList(flags), newCheck(flags), newDoctor(flags)) // what the machine can count
 	root.AddCommand(newServe(flags), newStat(flags))                   // measuring
 	root.AddCommand(newDiff(flags), newReport(flags))                  // reading results
+
+	// Left as it is, cobra's completion command answers an unknown shell with its help and exit code 0.
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.RunE = root.RunE
+	}
 	return root
 }

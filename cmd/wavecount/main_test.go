@@ -66,3 +66,8 @@ func TestWithoutACommand(t *testing.T) {
 	assert.Contains(t, wavecount(t, cli.ExitOK, "--help").stdout, "Available Commands")
 	assert.Regexp(t, `^wavecount version \S+\n$`, wavecount(t, cli.ExitOK, "--version").stdout)
 }
+
+func TestCompletionRefusesAnUnknownShell(t *testing.T) {
+	assert.Contains(t, wavecount(t, cli.ExitUsage, "completion", "foo").stderr, `unknown command "foo"`)
+	assert.Contains(t, wavecount(t, cli.ExitOK, "completion", "bash").stdout, "complete -o")
+}

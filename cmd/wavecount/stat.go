@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"time"
 
@@ -16,12 +15,16 @@ import (
 	"github.com/wavecount/wavecount/internal/inject"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/result/format"
 	"github.com/wavecount/wavecount/internal/result/report"
 	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 // minInterval is about as long as one Read may take on NVIDIA.
 const minInterval = 10 * time.Millisecond
+
+// maxRepeats keeps the number of runs, which is the repeats times the passes, from overflowing.
+const maxRepeats = 100_000
 
 // statCommand holds the flags of stat.
 type statCommand struct {
@@ -74,8 +77,8 @@ func (s *statCommand) check(cmd *cobra.Command, args []string) error {
 		return errors.New("the list of events is empty")
 	case slices.Contains(s.inputs, ""), given("out") && s.options.Dir == "", given("result-file") && s.file == "":
 		return errors.New("the name of a file or folder is empty")
-	case s.options.Repeats < 1:
-		return errors.New("--repeat needs at least 1")
+	case s.options.Repeats < 1 || s.options.Repeats > maxRepeats:
+		return fmt.Errorf("--repeat needs at least 1, and at most %d", maxRepeats)
 	case s.top < 0:
 		return errors.New("--top needs at least 0")
 	case given("interval") && s.options.Interval < minInterval:
@@ -108,29 +111,11 @@ func (s *statCommand) run(cmd *cobra.Command, args []string) error {
 		}
 		return s.measure(cmd, cmd.OutOrStdout())
 	}
-	file, err := createResultFile(s.file)
+	file, err := format.OpenOutput(s.file)
 	if err != nil {
 		return fmt.Errorf("making the result file: %w", err)
 	}
 	return multi.Join(s.measure(cmd, file), file.Close())
-}
-
-// createResultFile empties the file, unless others write to it too: the other
-// ranks of a job, or a standard stream.
-func createResultFile(path string) (*os.File, error) {
-	_, _, shared := result.Rank()
-	if info, err := os.Stat(path); err == nil {
-		for _, stream := range []*os.File{os.Stdout, os.Stderr} {
-			if other, err := stream.Stat(); err == nil && os.SameFile(info, other) {
-				shared = true
-			}
-		}
-	}
-	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
-	if !shared {
-		flags |= os.O_TRUNC
-	}
-	return os.OpenFile(path, flags, 0o666)
 }
 
 // measure runs the command, writes the report to out, and exits as the command did.

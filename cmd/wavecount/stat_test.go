@@ -49,6 +49,25 @@ func TestStatKeepsItsJSONParseable(t *testing.T) {
 	assert.Contains(t, results(statRig{"RANK=1", "WORLD_SIZE=2"}), first, "ranks share the file")
 }
 
+func TestARunThatFailsLeavesTheResultFileAsItWas(t *testing.T) {
+	file := tempFile(t, "result.json", "an earlier result")
+	plainRig.text(t, 127, onEmu, "--result-file", file, "./no-such-command")
+	killed := command(t, "stat", onEmu, "--result-file", file, "sh", "-c", "kill -KILL $PPID")
+	killed.Env = append(killed.Env, "TMPDIR="+t.TempDir())
+	assert.Equal(t, -1, finish(t, killed).code)
+	text, err := os.ReadFile(file)
+	require.NoError(t, err)
+	assert.Equal(t, "an earlier result", string(text))
+
+	plainRig.text(t, 127, onEmu, "--result-file", file+".new", "./no-such-command")
+	assert.NoFileExists(t, file+".new")
+}
+
+func TestStatRefusesMoreRepeatsThanItCanCount(t *testing.T) {
+	got := plainRig.text(t, 2, onEmu, "-r", "9223372036854775807", "false")
+	assert.Contains(t, got.stderr, "at most 100000")
+}
+
 func TestStatKeepsALogThatIsAlsoTheResultFile(t *testing.T) {
 	path := tempFile(t, "log", "earlier\n")
 	log, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
