@@ -45,9 +45,9 @@ type serveCommand struct {
 	checkEvery time.Duration
 	launches   uint
 
-	log            *log.Logger
-	listener       net.Listener
-	releaseSignals chan os.Signal
+	log      *log.Logger
+	listener net.Listener
+	requests chan serve.Request // what SIGUSR1 and SIGUSR2 ask for
 }
 
 func newServe(flags *cli.Flags) *cobra.Command {
@@ -99,9 +99,11 @@ func (s *serveCommand) run(cmd *cobra.Command) (err error) {
 	defer restore()
 	context.AfterFunc(ctx, restore) // lets a second signal kill the process
 	cmd.SetContext(ctx)
-	s.releaseSignals = make(chan os.Signal, 16)
-	notifyRelease(s.releaseSignals)
-	defer signal.Stop(s.releaseSignals)
+	signals := make(chan os.Signal, 16)
+	notifyRelease(signals)
+	defer signal.Stop(signals)
+	s.requests = make(chan serve.Request, 1)
+	go serve.ReadSignals(ctx, signals, releaseSignal, s.requests, s.log)
 
 	s.listener, err = net.Listen("tcp", s.address)
 	if err != nil {
@@ -162,7 +164,7 @@ func (s *serveCommand) serve(cmd *cobra.Command, session *backend.Session) (err 
 	}
 
 	var background sync.WaitGroup
-	background.Go(func() { s.obeySignals(ctx, e) })
+	background.Go(func() { e.Obey(ctx, s.requests) })
 	if load != nil {
 		background.Go(func() { s.runLoad(ctx, load) })
 	}
@@ -183,21 +185,6 @@ func (s *serveCommand) announce(cmd *cobra.Command, e *serve.Exporter) error {
 		URL     string   `json:"url"`
 		Events  []string `json:"events"`
 	}{1, url, e.Events()})
-}
-
-func (s *serveCommand) obeySignals(ctx context.Context, e *serve.Exporter) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case received := <-s.releaseSignals:
-			if received == releaseSignal {
-				e.Release()
-			} else {
-				e.Reclaim()
-			}
-		}
-	}
 }
 
 func (s *serveCommand) runLoad(ctx context.Context, load *serve.Load) {

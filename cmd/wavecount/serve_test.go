@@ -142,6 +142,18 @@ func TestServeReleasesAndReclaimsBySignal(t *testing.T) {
 	s.terminate()
 }
 
+func TestServeReleasesWhenBothSignalsArePending(t *testing.T) {
+	s := startServe(t, nil, "serve", "--backend=emu")
+	// A stopped process gets its signals together when it goes on, with SIGUSR1 first.
+	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGUSR2, syscall.SIGUSR1, syscall.SIGCONT} {
+		require.NoError(t, s.cmd.Process.Signal(signal))
+	}
+	s.await("device 0: released")
+	assert.Equal(t, 1.0, s.value("device_released", 0))
+	assert.Equal(t, 0.0, s.value("device_up", 0))
+	s.terminate()
+}
+
 func TestServeEndsDespiteASilentClientAndEndlessWork(t *testing.T) {
 	s := startServe(t, nil, "serve", "--backend=emu", "--launch=1000000000")
 	conn, err := net.Dial("tcp", s.address)

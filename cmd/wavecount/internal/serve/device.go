@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
@@ -22,20 +21,20 @@ const (
 // so a GPU that hangs delays no other. The time from a set's start to its stop is a period, and the
 // time between two periods is a gap.
 type device struct {
-	lib      *counters.Library
-	config   *Config
-	info     counters.Device
-	name     string
-	columns  []column    // nil if the device cannot count
-	wanted   atomic.Bool // false from Release until Reclaim
-	released atomic.Bool // true once the counters have been given up after Release
-	wake     chan struct{}
+	lib     *counters.Library
+	config  *Config
+	info    counters.Device
+	name    string
+	columns []column // nil if the device cannot count
+	wake    chan struct{}
 
 	// The device's goroutine alone uses these.
 	carried    []float64 // the totals of the periods that have ended
 	lastLogged string    // the failure that was logged last
 
 	mu            sync.Mutex // covers the rest
+	wanted        bool       // false from Release until Reclaim
+	released      bool       // true from when the counters have been given up until Reclaim
 	period        *period    // nil while not counting
 	completeUntil time.Time  // the totals include all work up to this time
 	inGap         bool
@@ -60,12 +59,35 @@ func (s *period) totals(values []counters.Value) []float64 {
 }
 
 func newDevice(lib *counters.Library, info counters.Device, config *Config) *device {
-	d := &device{
+	return &device{
 		lib: lib, config: config, info: info, name: fmt.Sprintf("%s device %d", info.Backend, info.Index),
-		wake: make(chan struct{}, 1), completeUntil: time.Now(), errors: map[string]uint64{},
+		wake: make(chan struct{}, 1), completeUntil: time.Now(), errors: map[string]uint64{}, wanted: true,
 	}
-	d.wanted.Store(true)
-	return d
+}
+
+// want says whether the device should be counting. Once it should, it no longer shows as released,
+// because its goroutine may then claim the counters at any moment.
+func (d *device) want(counting bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.wanted, d.released = counting, d.released && !counting
+	d.wakeUp()
+}
+
+func (d *device) isWanted() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.wanted
+}
+
+// markReleased shows the device as released unless it is wanted again, and reports whether that is
+// a change.
+func (d *device) markReleased() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	before := d.released
+	d.released = !d.wanted
+	return d.released && !before
 }
 
 func (d *device) wakeUp() {
@@ -99,14 +121,13 @@ func (d *device) run(ctx context.Context) {
 
 // reconcile ends a period that has failed or is not wanted, and begins a new one if it is wanted.
 func (d *device) reconcile(ctx context.Context) {
-	if !d.wanted.Load() {
+	if !d.isWanted() {
 		d.endPeriod(ctx)
-		if wasReleased := d.released.Swap(true); !wasReleased {
+		if d.markReleased() {
 			d.config.Log.Printf("%s: released", d.name)
 		}
 		return
 	}
-	d.released.Store(false)
 	if s := d.current(); s != nil {
 		if _, err := d.read(ctx, s); err == nil || onlyWaitEnded(err) {
 			return

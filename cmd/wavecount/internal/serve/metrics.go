@@ -92,7 +92,7 @@ func (d *device) collect(metrics chan<- prometheus.Metric) {
 	d.mu.Lock()
 	// If the period ended during the read, the whole scrape treats the device as not counting.
 	up := len(totals) > 0 && d.period == s
-	released, gaps, gapTime, failures := d.released.Load(), d.gaps, d.gapTime, maps.Clone(d.errors)
+	released, gaps, gapTime, failures := d.released, d.gaps, d.gapTime, maps.Clone(d.errors)
 	if d.inGap {
 		gapTime += time.Since(d.completeUntil)
 	}

@@ -126,8 +126,7 @@ func (e *Exporter) Reclaim() { e.want(true) }
 
 func (e *Exporter) want(counting bool) {
 	for _, d := range e.devices {
-		d.wanted.Store(counting)
-		d.wakeUp()
+		d.want(counting)
 	}
 }
 

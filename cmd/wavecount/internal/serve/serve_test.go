@@ -239,6 +239,17 @@ func TestCountersGoOnAcrossARelease(t *testing.T) {
 	assert.Greater(t, before["gap_seconds_total 0"], series["gap_seconds_total 0"])
 }
 
+func TestAReclaimEndsTheReleasedStateAtOnce(t *testing.T) {
+	n := newNode(t)
+	require.NoError(t, n.configure())
+	// The test plays the device's goroutine, which has yet to act on the reclaim.
+	n.exporter.Release()
+	n.exporter.devices[0].reconcile(t.Context())
+	assertSeries(t, n.scrape(), map[string]float64{"device_released 0": 1})
+	n.exporter.Reclaim()
+	assertSeries(t, n.scrape(), map[string]float64{"device_released 0": 0})
+}
+
 func TestScrapesRacingReleasesNeitherFallNorDouble(t *testing.T) {
 	n := newNode(t).start()
 	var launched atomic.Int64
