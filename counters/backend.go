@@ -57,18 +57,21 @@ func (b *backend) list(ctx context.Context) ([]*device, error) {
 	if b.listed {
 		return b.devices, nil
 	}
-	var found []driver.Device
-	err := b.library.call(ctx, "listing devices", func() (err error) {
-		found, err = b.conn.Devices(ctx)
-		return err
+	var devices []*device
+	err := b.library.call(ctx, "listing devices", func() error {
+		found, err := b.conn.Devices(ctx)
+		if err != nil {
+			return err
+		}
+		for _, d := range found {
+			devices = append(devices, newDevice(b, d))
+		}
+		return nil
 	}, nil)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", b.name, err)
 	}
-	for _, d := range found {
-		b.devices = append(b.devices, newDevice(b, d))
-	}
-	b.listed = true
+	b.devices, b.listed = devices, true
 	return b.devices, nil
 }
 
@@ -152,7 +155,7 @@ func newDevice(b *backend, source driver.Device) *device {
 func (d *device) open(ctx context.Context, counters []driver.Counter, thread driver.ThreadID, rows account.Rows) (account.Account, error) {
 	switch {
 	case d.prober != nil:
-		return account.OpenProbe(d.prober, counters, thread)
+		return d.openProbe(ctx, counters, thread)
 	case d.ledger != nil:
 		return d.ledger.Open(ctx, counters, thread, rows)
 	case thread != 0:
@@ -163,6 +166,33 @@ func (d *device) open(ctx context.Context, counters []driver.Counter, thread dri
 	default:
 		return d.monitor.Open(ctx, counters)
 	}
+}
+
+// openProbe starts counting on a device that is read directly. The driver's call takes no context
+// and can be slow: on a CPU it has to attach to every thread of the process.
+func (d *device) openProbe(ctx context.Context, counters []driver.Counter, thread driver.ThreadID) (account.Account, error) {
+	l := d.backend.library
+	var a account.Account
+	err := l.call(ctx, "start on "+d.name, func() (err error) {
+		a, err = account.OpenProbe(d.prober, counters, thread)
+		return err
+	}, func() { l.report(a.Close(context.Background(), false)) })
+	if err != nil {
+		return nil, err
+	}
+	// The sums begin again here, so that CPU events leave out the wait for the worker.
+	a.Cut(account.Reset)
+	a.Commit(nil)
+	return a, nil
+}
+
+// closeAccount ends the counting for one set. If ctx ends first, the counters are released in the
+// background. If warm is true, they may stay claimed, as [WithKeepWarm] sets.
+func (d *device) closeAccount(ctx context.Context, a account.Account, warm bool) error {
+	if d.prober == nil {
+		return a.Close(ctx, warm)
+	}
+	return d.backend.library.workers.Finish(ctx, "release of "+d.name, func() error { return a.Close(ctx, warm) })
 }
 
 func (d *device) close(ctx, grace context.Context) error {

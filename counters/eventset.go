@@ -42,9 +42,13 @@ const (
 	// In sampling mode it counts the whole device.
 	ProcessScope Scope = iota
 	// ThreadScope counts only the goroutine that calls [EventSet.Start], which is locked to its OS
-	// thread until it calls [EventSet.Stop] or [EventSet.Close]. Any goroutine may read or stop the
-	// set, but only the locked one can unlock itself, and only until another goroutine starts the
-	// set again. GPU events need intercept mode.
+	// thread until its call of [EventSet.Stop] or [EventSet.Close] has the final values. Any
+	// goroutine may read or stop the set, but only the locked one can unlock itself, and only until
+	// another goroutine starts the set again. GPU events need intercept mode.
+	//
+	// Go ends the program if an [iter.Pull] iterator is used under a different thread lock than it
+	// was made under. So an iterator that is used while the set runs must be made after Start, and
+	// stopped before Stop.
 	ThreadScope
 )
 
@@ -57,6 +61,9 @@ type EventSet struct {
 	// turn is a lock that makes Start, Reset, Accum and Stop run one at a time, even while they
 	// wait for the GPU. Reads never take it, so they wait only for the work up to their own cut.
 	turn worker.Turn
+	// editing makes Add and Remove run one at a time. They hold it, and not mu, while the driver
+	// checks their events, so that a slow check holds up no other call.
+	editing sync.Mutex
 
 	mu       sync.Mutex // covers everything below, and is never held while waiting
 	plan     *plan
@@ -122,16 +129,19 @@ func (s *EventSet) edit(change func() error) error {
 // Add appends events to a stopped set. After an error, none has been added. If they do not fit the
 // hardware together, the [ErrConflict] suggests a split that does. Adding or removing events
 // discards the values saved by [EventSet.Stop].
+//
+// Add takes as long as the driver needs to look the events up and check them. The set's other
+// methods do not wait for that, except Remove and another Add.
 func (s *EventSet) Add(names ...string) error {
-	return s.editEvents(names, func(events []*event) (*plan, error) {
-		return checkedPlan(slices.Concat(s.plan.events, events))
+	return s.editEvents(names, func(present, events []*event) (*plan, error) {
+		return checkedPlan(slices.Concat(present, events))
 	})
 }
 
 // Remove takes events out of a stopped set. After an error, none has been removed.
 func (s *EventSet) Remove(names ...string) error {
-	return s.editEvents(names, func(events []*event) (*plan, error) {
-		left := slices.Clone(s.plan.events)
+	return s.editEvents(names, func(present, events []*event) (*plan, error) {
+		left := slices.Clone(present)
 		for _, e := range events {
 			i := slices.IndexFunc(left, func(other *event) bool { return other.Name == e.Name })
 			if i < 0 {
@@ -143,22 +153,31 @@ func (s *EventSet) Remove(names ...string) error {
 	})
 }
 
-func (s *EventSet) editEvents(names []string, replan func([]*event) (*plan, error)) error {
-	// Resolving names can be slow, so it is done without the mutex, between two checks of the
-	// state.
-	if err := s.edit(func() error { return nil }); err != nil || len(names) == 0 {
+// editEvents gives the set the plan that replan makes from its present events and the named ones.
+// Resolving and checking events can be slow, so both are done without the mutex, between two checks
+// of the set's state.
+func (s *EventSet) editEvents(names []string, replan func(present, named []*event) (*plan, error)) error {
+	s.editing.Lock()
+	defer s.editing.Unlock()
+	var present []*event
+	err := s.edit(func() error {
+		present = s.plan.events
+		return nil
+	})
+	if err != nil || len(names) == 0 {
 		return err
 	}
-	events, err := s.library.resolveAll(names)
+	named, err := s.library.resolveAll(names)
+	if err != nil {
+		return err
+	}
+	p, err := replan(present, named)
 	if err != nil {
 		return err
 	}
 	return s.edit(func() error {
-		p, err := replan(events)
-		if err == nil {
-			s.setPlanLocked(p)
-		}
-		return err
+		s.setPlanLocked(p)
+		return nil
 	})
 }
 

@@ -15,12 +15,8 @@ import (
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
-const (
-	// closeTimeout bounds how long Close waits for work in flight.
-	closeTimeout = 5 * time.Second
-	// closeGrace is the extra time, after that, to release the counters and end the goroutines.
-	closeGrace = time.Second
-)
+// closeTimeout bounds how long Close waits for work in flight.
+const closeTimeout = 5 * time.Second
 
 var errLibraryClosed = fmt.Errorf("the library is %w", ErrClosed)
 
@@ -67,22 +63,23 @@ func Open(ctx context.Context, options ...Option) (*Library, error) {
 			continue
 		}
 		b.err = fmt.Errorf("%s: %w", b.name, b.err)
-		if ctx.Err() != nil {
-			// Close runs in the background, because it waits for the call that just timed out.
-			go func() { l.report(l.Close()) }()
-			return nil, b.err
-		}
-		if i < required {
-			return nil, multi.Join(b.err, l.Close())
+		if ctx.Err() != nil || i < required {
+			return nil, multi.Join(b.err, l.undoOpen(ctx))
 		}
 		if b.kind == GPU && !errors.Is(b.err, ErrNoDevice) {
 			broken = append(broken, b.err)
 		}
 	}
 	if !usable && broken != nil {
-		return nil, multi.Join(append(broken, l.Close())...)
+		return nil, multi.Join(append(broken, l.undoOpen(ctx))...)
 	}
 	return l, nil
+}
+
+// undoOpen closes a library that Open will not return. If ctx ends first, that goes on in the
+// background. It needs a group of its own, because Close waits for the library's workers.
+func (l *Library) undoOpen(ctx context.Context) error {
+	return worker.NewGroup(l.workers.Report).Finish(ctx, "closing the library", l.Close)
 }
 
 // report passes a failure that no caller is waiting for to the error handler. It ignores nil.
@@ -161,36 +158,13 @@ func (l *Library) Shutdown(ctx context.Context) error {
 	runs := slices.Collect(maps.Keys(l.active))
 	l.mu.Unlock()
 	if again {
-		return l.awaitShutdown(ctx)
+		return worker.Await(ctx, l.finished)
 	}
 	defer close(l.finished)
 
-	grace, cancel := withGrace(ctx)
+	grace, cancel := worker.WithGrace(ctx)
 	defer cancel()
 	stopping := multi.Each(len(runs), func(i int) error { return runs[i].set.stopIfRunning(ctx) })
 	closing := multi.Each(len(l.backends), func(i int) error { return l.backends[i].close(ctx, grace) })
 	return multi.Join(stopping, closing, l.workers.Join(grace))
-}
-
-// awaitShutdown waits for the first Shutdown. If that has ended, it succeeds even if ctx has too.
-func (l *Library) awaitShutdown(ctx context.Context) error {
-	select {
-	case <-l.finished:
-	case <-ctx.Done():
-	}
-	select {
-	case <-l.finished:
-		return nil
-	default:
-		return worker.Why(ctx)
-	}
-}
-
-// withGrace returns a context that ends closeGrace after ctx does.
-func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
-	grace, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		time.AfterFunc(closeGrace, func() { cancel(context.Cause(ctx)) })
-	})
-	return grace, func() { stop(); cancel(nil) }
 }

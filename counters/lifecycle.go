@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/core/account"
@@ -75,10 +76,14 @@ func (s *EventSet) prepareLocked(r *run) error {
 	return nil
 }
 
-// unpinLocked undoes Start's LockOSThread if the caller is the goroutine that was locked. Comparing
-// thread IDs is enough to tell, because no other goroutine runs on a locked thread.
+// callerPinnedLocked reports whether the caller is the goroutine that Start locked to its thread.
+// Comparing thread IDs is enough to tell, because no other goroutine runs on a locked thread.
+func (s *EventSet) callerPinnedLocked() bool { return s.pinned != 0 && s.pinned == thread.ID() }
+
+// unpinLocked undoes Start's LockOSThread if the caller is the goroutine that was locked. Any other
+// goroutine can run on the thread from then on, so nothing may still be counting it.
 func (s *EventSet) unpinLocked() {
-	if s.pinned != 0 && s.pinned == thread.ID() {
+	if s.callerPinnedLocked() {
 		runtime.UnlockOSThread()
 		s.pinned = 0
 	}
@@ -95,11 +100,13 @@ func (s *EventSet) unpinLocked() {
 // released as soon as that is safe.
 func (s *EventSet) Stop(ctx context.Context) ([]Value, error) {
 	s.mu.Lock()
-	err := s.usableLocked()
-	if err != nil {
-		s.unpinLocked()
-	}
+	err, pinned := s.usableLocked(), s.callerPinnedLocked()
 	s.mu.Unlock()
+	if err != nil && pinned {
+		// The Close or Shutdown may not have stopped the set yet, and until it is stopped the caller
+		// must keep its thread.
+		err = multi.Join(err, s.stopIfRunning(ctx))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -122,15 +129,24 @@ func (s *EventSet) endRun(ctx context.Context) (*run, error) {
 	defer release()
 
 	s.mu.Lock()
-	s.unpinLocked()
 	r := s.run
-	s.mu.Unlock()
 	if r == nil {
+		s.unpinLocked()
+		s.mu.Unlock()
 		return nil, ErrNotRunning
 	}
+	r.stopping = true
+	followers := slices.Clone(r.followers)
+	s.mu.Unlock()
 
+	// The caller keeps its thread until the barrier is over, and not just until the cut. On NVIDIA a
+	// launch from that thread joins the open range, and only the barrier closes the range.
 	result := reading{make([]uint64, r.plan.width), r.barrier(ctx, account.Stop)}
+	for _, f := range followers {
+		f.stop(ctx)
+	}
 	s.mu.Lock()
+	s.unpinLocked()
 	if err := r.gather(result.sums); result.err == nil {
 		result.err = err
 	}
@@ -152,11 +168,15 @@ func (s *EventSet) stopIfRunning(ctx context.Context) error {
 // Close stops the set if it is running, waiting five seconds at most, and makes later calls return
 // [ErrClosed]. It can be called twice. A stopped set holds nothing, so it need not be closed.
 func (s *EventSet) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	return s.close(ctx)
+}
+
+func (s *EventSet) close(ctx context.Context) error {
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-	defer cancel()
 	return s.stopIfRunning(ctx)
 }
 

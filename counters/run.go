@@ -17,8 +17,10 @@ type run struct {
 	accounts []account.Account // one for each part of the plan
 	rows     *rowQueue         // nil unless kernels are recorded
 
-	// result is set, under the set's mutex, when the run has stopped.
-	result *reading
+	// The set's mutex covers the rest.
+	stopping  bool        // whether a Stop has begun
+	followers []*follower // the series that count this run's thread
+	result    *reading    // nil until the run has stopped
 }
 
 // reading holds the sums of a run, and the error if they are incomplete.
@@ -114,6 +116,6 @@ func (r *run) close(ctx context.Context, warm bool) error {
 		if r.accounts[i] == nil {
 			return nil
 		}
-		return r.accounts[i].Close(ctx, warm)
+		return r.plan.parts[i].device.closeAccount(ctx, r.accounts[i], warm)
 	})
 }

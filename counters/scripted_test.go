@@ -94,6 +94,10 @@ func (d scriptedDevice) Info() driver.DeviceInfo {
 	return info
 }
 
+func (d scriptedDevice) Check(counters []driver.Counter) error {
+	return d.script.before("check", func() error { return d.Device.Check(counters) })
+}
+
 func (d scriptedDevice) Intercept(ctx context.Context, sink driver.Sink) (driver.Interception, error) {
 	in := scriptedInterception{script: d.script}
 	d.script.mu.Lock()

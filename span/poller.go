@@ -8,6 +8,7 @@ import (
 
 	"github.com/wavecount/wavecount/emu"
 	"github.com/wavecount/wavecount/internal/core/watchdog"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 	"github.com/wavecount/wavecount/internal/timing/gpuevent"
@@ -25,9 +26,11 @@ type Poller struct {
 	timing   Timing
 	disabled atomic.Bool
 
-	mu      sync.Mutex   // covers the fields below
-	watch   bool         // the next CUDA stream is to have CUPTI report graph captures
-	unwatch func() error // ends those reports, if they were started
+	mu      sync.Mutex // covers the fields below
+	noCUPTI bool       // set by WithoutCUPTI, and by Shutdown
+	// watch has CUPTI report graph captures, the first time that it is called, and returns the
+	// function that ends those reports. It is nil until a CUDA stream is added.
+	watch func() (release func() error, err error)
 }
 
 // NewPoller starts a poller. It calls handle once for each span that began, one call at a time, and
@@ -46,7 +49,7 @@ func NewPoller(handle func(Record), options ...Option) (*Poller, error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	return &Poller{inner: poller.New(s.Config), handler: handle, timing: s.timing, watch: !s.noCUPTI}, nil
+	return &Poller{inner: poller.New(s.Config), handler: handle, timing: s.timing, noCUPTI: s.noCUPTI}, nil
 }
 
 // CUDA adds a CUstream or cudaStream_t of a device. Handle 0 is the default stream of the device's
@@ -58,13 +61,14 @@ func (p *Poller) CUDA(device int, stream uintptr) (*Stream, error) {
 		return nil, err
 	}
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.watch {
+	if p.watch == nil && !p.noCUPTI {
+		p.watch = sync.OnceValues(cuda.WatchCaptures)
+	}
+	watch := p.watch
+	p.mu.Unlock()
+	if watch != nil {
 		// If CUPTI is missing or in use, the poller works as it does with WithoutCUPTI.
-		p.watch = false
-		if release, err := cuda.WatchCaptures(); err == nil {
-			p.unwatch = release
-		}
+		_, _ = watch()
 	}
 	return s, nil
 }
@@ -142,16 +146,25 @@ func (p *Poller) Close() error {
 	return p.Shutdown(ctx)
 }
 
-// Shutdown closes every stream, as [Stream.Close] does, and stops the poller. It reports the spans
-// that it gave up, and any loss that no [Poller.Flush] has reported. It may be called again.
+// Shutdown closes every stream, as [Stream.Close] does, and stops the poller. If ctx ends first, it
+// takes at most one more second to deliver the spans that it gives up. It reports those spans, and
+// any loss that no [Poller.Flush] has reported. It may be called again.
 func (p *Poller) Shutdown(ctx context.Context) error {
+	grace, cancel := worker.WithGrace(ctx)
+	defer cancel()
 	err := p.inner.Shutdown(ctx)
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.watch = false
-	if p.unwatch != nil {
-		err = multi.Join(err, p.unwatch())
-		p.unwatch = nil
+	watch := p.watch
+	p.watch, p.noCUPTI = nil, true
+	p.mu.Unlock()
+	if watch == nil {
+		return err
 	}
-	return err
+	// CUPTI's calls cannot be cancelled, so they are made on a goroutine that can be abandoned.
+	return multi.Join(err, worker.Call(grace, "ending CUPTI's reports of graph captures", func() error {
+		if release, err := watch(); err == nil {
+			return release()
+		}
+		return nil
+	}, nil))
 }

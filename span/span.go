@@ -85,8 +85,9 @@ func (s *Stream) Begin(spec Spec) (Span, error) {
 }
 
 // Close waits for the stream's spans and gives up its events. Spans that have not ended fail at
-// once, and the rest fail when ctx ends. Call it before destroying the CUDA or HIP context that the
-// stream belongs to. It does not destroy the GPU's stream, which remains the caller's.
+// once, and the rest fail when ctx ends, after which it takes at most one more second to deliver
+// them. Call it before destroying the CUDA or HIP context that the stream belongs to. It does not
+// destroy the GPU's stream, which remains the caller's.
 func (s *Stream) Close(ctx context.Context) error { return s.inner.Close(ctx) }
 
 // ID returns the ID that the span's [Record] will have, or 0 for the zero Span.

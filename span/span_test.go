@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -142,6 +143,31 @@ func TestTheCapacityAndTheWatchdogApply(t *testing.T) {
 	_ = hung.End() // on a slow machine the watchdog may have been first
 	require.ErrorIs(t, p.Flush(t.Context()), counters.ErrLost)
 	assert.ErrorIs(t, records()[0].Err, counters.ErrStalled)
+}
+
+func TestClosingTakesOneSecondMoreThanItsContextAtMost(t *testing.T) {
+	for name, closeIt := range map[string]func(context.Context, *span.Poller, *span.Stream) error{
+		"Shutdown": func(ctx context.Context, p *span.Poller, _ *span.Stream) error { return p.Shutdown(ctx) },
+		"Close":    func(ctx context.Context, _ *span.Poller, s *span.Stream) error { return s.Close(ctx) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				stuck := make(chan struct{})
+				p, err := span.NewPoller(func(span.Record) { <-stuck }, span.WithInterval(time.Second))
+				require.NoError(t, err)
+				_, s := onEmu(t, p, emu.New())
+				require.NoError(t, around(s, span.Spec{Name: "its handler hangs"}, func() error { return nil }))
+
+				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+				defer cancel()
+				begin := time.Now()
+				assert.ErrorIs(t, closeIt(ctx, p, s), context.DeadlineExceeded)
+				assert.Equal(t, time.Minute+time.Second, time.Since(begin))
+				close(stuck)
+				assert.NoError(t, p.Close())
+			})
+		})
+	}
 }
 
 func TestSpansThatAreOffDoNothing(t *testing.T) {

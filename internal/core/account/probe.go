@@ -65,7 +65,8 @@ func (p *probe) Pending() int {
 
 func (p *probe) Close(context.Context, bool) error {
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.FailLocked(driver.ErrClosed)
+	p.mu.Unlock()
+	// A probe that has failed is never read again, so readers need not wait for this call.
 	return p.source.Close()
 }

@@ -56,23 +56,46 @@ func (g *Group) done(name string) {
 // Call runs f on a worker, and returns its error or its panic. If ctx ends first, Call returns at
 // once and f goes on. Nobody then learns that f has succeeded, so undo is called if it is not nil.
 func (g *Group) Call(ctx context.Context, name string, f func() error, undo func()) error {
+	returned, err := g.await(ctx, name, f, func(err error) {
+		if err == nil && undo != nil {
+			undo()
+		}
+	})
+	if !returned {
+		return fmt.Errorf("%s: %w", name, Why(ctx))
+	}
+	return err
+}
+
+// Finish runs f, which cleans something up, on a worker and returns its error. If ctx ends first,
+// Finish returns nil and f goes on in the background. Its error then goes to the group's Report.
+func (g *Group) Finish(ctx context.Context, name string, f func() error) error {
+	_, err := g.await(ctx, name, f, func(err error) {
+		if err != nil {
+			g.Report(err)
+		}
+	})
+	return err
+}
+
+// await runs f on a worker, and reports whether it returned before ctx ended. If it did not, the
+// worker passes f's outcome to late.
+func (g *Group) await(ctx context.Context, name string, f func() error, late func(error)) (returned bool, err error) {
 	result, abandoned := make(chan error), make(chan struct{})
 	g.Go(name, func(context.Context) {
 		err := Guard(name, f)
 		select {
 		case result <- err:
 		case <-abandoned:
-			if err == nil && undo != nil {
-				undo()
-			}
+			late(err)
 		}
 	})
 	select {
 	case err := <-result:
-		return err
+		return true, err
 	case <-ctx.Done():
 		close(abandoned)
-		return fmt.Errorf("%s: %w", name, Why(ctx))
+		return false, nil
 	}
 }
 

@@ -6,17 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/core/capture"
 	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/multi"
 )
-
-// grace is how long a close still waits for the poller's goroutine after its context has ended. By
-// then that goroutine only has to fail the spans that are left, and does not wait for the GPU.
-const grace = 2 * time.Second
 
 // losses counts the spans that were dropped or failed.
 type losses struct {
@@ -100,8 +95,15 @@ func (p *Poller) waitLocked(ctx context.Context, done func() bool) error {
 }
 
 // Close waits for the stream's spans, and then gives up its events. Spans that have not ended fail
-// at once, and the rest fail when ctx ends. It may be called again.
+// at once, and the rest fail when ctx ends. It then waits [worker.Grace] at most for the poller's
+// goroutine to deliver them, which needs nothing from the GPU. It may be called again.
 func (s *Stream) Close(ctx context.Context) error {
+	grace, cancel := worker.WithGrace(ctx)
+	defer cancel()
+	return s.close(ctx, grace)
+}
+
+func (s *Stream) close(ctx, grace context.Context) error {
 	s.Release()
 	p := s.poller
 	p.mu.Lock()
@@ -117,9 +119,7 @@ func (s *Stream) Close(ctx context.Context) error {
 	if s.spans > 0 {
 		err = fmt.Errorf("%s: gave up %d of its spans: %w", s.name, s.spans, timedOut)
 	}
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
-	defer cancel()
-	if p.waitLocked(last, removed) != nil {
+	if p.waitLocked(grace, removed) != nil {
 		return multi.Join(err, fmt.Errorf("%s is still held by a driver call, a handler or a child span elsewhere: %w", s.name, timedOut))
 	}
 	return multi.Join(err, s.closeErr)
@@ -203,7 +203,7 @@ func (d *device) destroy(events []*pooledEvent) (destroyed int, err error) {
 }
 
 // Shutdown closes every stream and then stops the poller. It also returns the losses that no
-// [Poller.Flush] has reported. It may be called again.
+// [Poller.Flush] has reported. It outlasts ctx by [worker.Grace] at most, and may be called again.
 func (p *Poller) Shutdown(ctx context.Context) error {
 	p.mu.Lock()
 	again := p.closed
@@ -211,13 +211,13 @@ func (p *Poller) Shutdown(ctx context.Context) error {
 	streams, reported := slices.Collect(maps.Keys(p.streams)), p.losses.reported
 	p.mu.Unlock()
 
-	err := multi.Each(len(streams), func(i int) error { return streams[i].Close(ctx) })
+	grace, cancel := worker.WithGrace(ctx)
+	defer cancel()
+	err := multi.Each(len(streams), func(i int) error { return streams[i].close(ctx, grace) })
 	if again {
 		return err
 	}
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
-	defer cancel()
-	joined := p.workers.Join(last)
+	joined := p.workers.Join(grace)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return multi.Join(err, joined, p.losses.since(reported))
