@@ -174,6 +174,21 @@ func TestSlowCountersStayWarm(t *testing.T) {
 	})
 }
 
+func TestCountersThatHaveFailedAreNotKeptWarm(t *testing.T) {
+	inBothModes(t, func(t *testing.T, mode counters.Mode) {
+		synctest.Test(t, func(t *testing.T) {
+			script := &scripted{slowStart: true}
+			r := newScriptedRig(t, mode, script)
+			set := r.start()
+			r.run(add)
+			script.fail("read", counters.ErrLost)
+			_, err := set.Stop(r.ctx)
+			require.ErrorIs(t, err, counters.ErrLost)
+			assert.Equal(t, 1, script.count("release"), "Stop releases them, so that the next Start takes them afresh")
+		})
+	})
+}
+
 func TestCountersAreNotReleasedUnderARunningKernel(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		script := new(scripted)

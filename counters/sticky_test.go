@@ -214,6 +214,45 @@ func TestAFaultReachesEverythingDownstreamAndNothingElse(t *testing.T) {
 	})
 }
 
+func TestAFailureOfOneDeviceEndsTheWaitForAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gpu := emu.New(emu.WithDevices(2))
+		other := gpu.Devices()[1]
+		r := newRigOn(t, gpu, counters.WithDriver(gpu), counters.WithMode(counters.Intercept))
+		set := r.start("SQ_WAVES:device=0", "SQ_WAVES:device=1")
+		time.AfterFunc(time.Minute, r.block("slow"))
+		cause := errors.New("illegal address")
+		require.NoError(t, other.Launch(emu.Kernel{Items: 1, Body: func(*emu.Wave) {
+			<-time.After(time.Second)
+			panic(cause)
+		}}))
+
+		begin := time.Now()
+		_, err := set.Read(r.ctx)
+		require.ErrorIs(t, err, cause)
+		assert.NotErrorIs(t, err, context.Canceled, "the wait that was cut short is no failure")
+		assert.Equal(t, time.Second, time.Since(begin))
+	})
+}
+
+func TestStopStillWaitsForOneDeviceWhenAnotherFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gpu := emu.New(emu.WithDevices(2))
+		other := gpu.Devices()[1]
+		r := newRigOn(t, gpu, counters.WithDriver(gpu), counters.WithMode(counters.Intercept))
+		set := r.start("SQ_WAVES:device=0", "SQ_WAVES:device=1")
+		time.AfterFunc(time.Minute, r.block("slow"))
+		require.NoError(t, other.Launch(emu.Kernel{Items: 1, Body: func(*emu.Wave) {
+			<-time.After(time.Second)
+			panic("illegal address")
+		}}))
+
+		values, err := set.Stop(r.ctx)
+		require.ErrorIs(t, err, counters.ErrDeviceFault)
+		assert.Equal(t, []uint64{1, 0}, countsOf(values))
+	})
+}
+
 func TestUnattributableWorkIsAnErrorNotALowCount(t *testing.T) {
 	if thread.ID() == 0 {
 		t.Skip("needs Linux")
