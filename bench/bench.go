@@ -16,6 +16,9 @@
 // Open the library once, in TestMain, and in intercept mode. That counts every kernel that the
 // measured code launched, finished or not. Sampling mode counts only what has finished, so the code
 // must wait for its kernels, and it also counts other processes.
+//
+// The reported ns/op leaves out the time for which wavecount holds up the benchmark's goroutine, as
+// when a launch has to wait for the counters to be set up, or a region reads them.
 package bench
 
 import (
@@ -28,6 +31,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/core/activity"
 )
 
 // B is a benchmark whose counters follow its timer. Call [B.Loop], [B.StopTimer], [B.StartTimer]
@@ -79,6 +83,12 @@ func (b *B) StartTimer() {
 // ResetTimer zeroes the counts and the timer.
 func (b *B) ResetTimer() { b.meter.reset() }
 
+// SetBytes is like [testing.B.SetBytes]. The MB/s that it leads to agree with the reported ns/op.
+func (b *B) SetBytes(n int64) {
+	b.meter.bytes = n
+	b.meter.b.SetBytes(n)
+}
+
 // Run fails the benchmark. A benchmark that has sub-benchmarks reports nothing itself, so its
 // counts would be lost: call [Count] within each of them.
 func (b *B) Run(name string, _ func(*testing.B)) bool {
@@ -99,6 +109,7 @@ type benchmark interface {
 	StopTimer()
 	ResetTimer()
 	Elapsed() time.Duration
+	SetBytes(n int64)
 	ReportMetric(n float64, unit string)
 }
 
@@ -109,11 +120,14 @@ type meter struct {
 	iterations func() int
 	set        *counters.EventSet
 	units      []string
+	activity   *activity.Activity // gathers the time for which wavecount holds the benchmark up
+	bytes      int64              // what SetBytes was given
 
 	looping, paused, reported bool
 	last, total               counters.Sums // the latest reading, and the total of the unpaused time
 	since                     time.Time     // when the latest reading was taken
 	counted                   time.Duration // how much time total covers
+	lastOverhead, overhead    time.Duration // like last and total, for the activity's overhead
 }
 
 func newMeter(b benchmark, iterations func() int, out io.Writer, lib *counters.Library, events []string) *meter {
@@ -124,6 +138,7 @@ func newMeter(b benchmark, iterations func() int, out io.Writer, lib *counters.L
 	}
 	m.set = start(b, lib, events)
 	m.units = unitsOf(m.set.Events())
+	m.activity = activity.Begin(activity.Goroutine())
 	b.Cleanup(m.report)
 	must(b, announce(out, lib, m.set.Events(), m.units))
 	m.reset()
@@ -152,7 +167,7 @@ func must(tb testing.TB, err error) {
 
 // update reads the counters and, unless the meter is paused, adds what they gained to the total.
 func (m *meter) update() error {
-	elapsed := time.Since(m.since)
+	elapsed, overhead := time.Since(m.since), m.activity.Overhead()
 	now, err := m.set.ReadSums(context.Background())
 	if err == nil && !m.paused {
 		var gained counters.Sums
@@ -161,8 +176,9 @@ func (m *meter) update() error {
 			m.total, err = m.total.Add(gained)
 		}
 		m.counted += elapsed
+		m.overhead += overhead - m.lastOverhead
 	}
-	m.last, m.since = now, time.Now()
+	m.last, m.lastOverhead, m.since = now, overhead, time.Now()
 	return err
 }
 
@@ -178,7 +194,7 @@ func (m *meter) reset() {
 		must(m.b, errors.New("the timer was reset after the counters were reported, which would drop them"))
 	}
 	must(m.b, m.update())
-	m.total, m.counted = counters.Sums{}, 0
+	m.total, m.counted, m.overhead = counters.Sums{}, 0, 0
 	m.b.ResetTimer()
 }
 
@@ -188,6 +204,7 @@ func (m *meter) report() {
 	}
 	m.reported = true
 	m.b.StopTimer()
+	m.activity.End()
 	defer func() {
 		if err := m.set.Close(); err != nil && !m.b.Failed() {
 			m.b.Errorf("bench: %v", err)
@@ -225,8 +242,25 @@ func (m *meter) publish() {
 			m.b.ReportMetric(value.Float64(), m.units[i])
 		}
 	}
+	m.publishTime()
 	if note := untimed(m.counted, m.b.Elapsed()); note != "" {
 		m.b.Log(note)
+	}
+}
+
+// publishTime replaces the figures that package testing derives from its timer, if the timer ran
+// through some of wavecount's overhead. Stopping the timer for that is not possible, since the
+// overhead arises inside the program's launches. If there is more overhead than timed time, the
+// timer was stopped on the inner testing.B, and it is not known how much of the overhead it saw.
+func (m *meter) publishTime() {
+	own := m.b.Elapsed() - m.overhead
+	if m.overhead == 0 || own <= 0 {
+		return
+	}
+	iterations := float64(m.iterations())
+	m.b.ReportMetric(float64(own.Nanoseconds())/iterations, "ns/op")
+	if m.bytes > 0 {
+		m.b.ReportMetric(float64(m.bytes)*iterations/1e6/own.Seconds(), "MB/s")
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/emu"
+	"github.com/wavecount/wavecount/internal/core/activity"
 )
 
 // script stands in for a testing.B of three iterations.
@@ -41,6 +43,7 @@ func (s *script) Loop() bool {
 func (s *script) StartTimer()                         { s.stopped = false }
 func (s *script) StopTimer()                          { s.stopped = true }
 func (s *script) ResetTimer()                         { clear(s.metrics) }
+func (s *script) SetBytes(int64)                      {}
 func (s *script) Elapsed() time.Duration              { return time.Hour }
 func (s *script) ReportMetric(n float64, unit string) { s.metrics[unit] = n }
 func (s *script) Cleanup(f func())                    { s.cleanups = append(s.cleanups, f) }
@@ -155,6 +158,92 @@ func TestOnlyTimedWorkIsCounted(t *testing.T) {
 				assert.Equal(t, map[string]float64{"waves/op": 5, "bytes_read/op": 40, "bytes_written/op": 0}, s.metrics)
 			})
 		}
+	}
+}
+
+// timed is a script with a timer that works, for tests on synctest's clock.
+type timed struct {
+	*script
+	since   time.Time
+	elapsed time.Duration
+}
+
+func (s *timed) Loop() bool {
+	if s.begun == 3 {
+		s.StopTimer()
+	}
+	return s.script.Loop()
+}
+
+func (s *timed) StartTimer() { s.elapsed, s.since, s.stopped = s.Elapsed(), time.Now(), false }
+func (s *timed) StopTimer()  { s.elapsed, s.stopped = s.Elapsed(), true }
+func (s *timed) ResetTimer() { s.elapsed, s.since = 0, time.Now() }
+
+func (s *timed) Elapsed() time.Duration {
+	if s.stopped {
+		return s.elapsed
+	}
+	return s.elapsed + time.Since(s.since)
+}
+
+func TestTheTimeLeavesOutOurOwnWaits(t *testing.T) {
+	// heldUp does what a driver does when it sets the counters up within a launch.
+	heldUp := func() {
+		since := time.Now()
+		<-time.After(250 * time.Millisecond)
+		activity.Owner{}.Charge(since)
+	}
+	work := func() { <-time.After(2 * time.Millisecond) }
+	for name, body := range map[string]func(b *B, g gpu){
+		"launches": func(b *B, _ gpu) {
+			heldUp()
+			for b.Loop() {
+				heldUp()
+				work()
+			}
+			heldUp()
+		},
+		"pauses in a loop over N": func(b *B, _ gpu) {
+			for range 3 {
+				b.StopTimer()
+				heldUp()
+				work()
+				b.StartTimer()
+				heldUp()
+				work()
+			}
+		},
+		"regions": func(b *B, g gpu) {
+			g.SetFate(func(record emu.Record) emu.Fate {
+				time.AfterFunc(40*time.Millisecond, record.Deliver)
+				return emu.Drop
+			})
+			regions := b.meter.set.NewRegions(counters.RegionOptions{})
+			defer regions.Close()
+			for b.Loop() {
+				assert.NoError(g.t, regions.Do(g.t.Context(), "step", func() error {
+					return g.Launch(emu.Kernel{Items: 1, Body: func(*emu.Wave) { work() }})
+				}))
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if name == "regions" && runtime.GOOS != "linux" {
+				t.Skip("needs Linux")
+			}
+			synctest.Test(t, func(t *testing.T) {
+				g := newGPU(t, counters.Intercept)
+				s := play(t, func(s *script) {
+					b := &B{meter: newMeter(&timed{script: s}, func() int { return s.n }, &s.out, g.lib, []string{"waves"})}
+					b.SetBytes(4000)
+					body(b, g)
+				})
+				assert.Empty(t, s.failures)
+				assert.Empty(t, s.logs)
+				assert.Equal(t, 2e6, s.metrics["ns/op"])
+				assert.InDelta(t, 2, s.metrics["MB/s"], 1e-9)
+			})
+		})
 	}
 }
 

@@ -1,6 +1,7 @@
 package counters
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,10 +12,10 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/account"
+	"github.com/wavecount/wavecount/internal/core/activity"
 	"github.com/wavecount/wavecount/internal/core/regiontree"
-	"github.com/wavecount/wavecount/internal/core/thread"
 	"github.com/wavecount/wavecount/internal/core/worker"
-	"github.com/wavecount/wavecount/internal/limits"
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
@@ -27,10 +28,11 @@ var errRegionsClosed = fmt.Errorf("the regions are %w", ErrClosed)
 // RegionOptions are the settings of [EventSet.NewRegions].
 type RegionOptions struct {
 	// AllThreads makes a region count what the whole process does while it is open, for regions
-	// that hand their work to other goroutines. By default it counts its own goroutine. In sampling
-	// mode it always counts the device.
+	// that hand their work to other goroutines or use [iter.Pull]. By default it counts its own
+	// goroutine. In sampling mode, a region with a GPU event always counts the whole device.
 	AllThreads bool
-	// Handle, if not nil, receives each call as it ends, on the goroutine that ends it.
+	// Handle, if not nil, receives each call as it ends, on the goroutine that ends it. The time
+	// that it takes is overhead of the regions around that call.
 	Handle func(RegionCall)
 }
 
@@ -40,21 +42,38 @@ type RegionCall struct {
 	// ID numbers the calls from 1 as they begin. Parent is the ID of the call around this one, or
 	// 0.
 	ID, Parent uint64
-	Thread     int
+	// Thread is the OS thread on which the goroutine began its outermost open region. Calls with
+	// the same Thread nest or are disjoint. So if another goroutine has a region open under that
+	// thread's ID, which can happen only if regions do not lock their thread, it is instead a
+	// number above those of all threads.
+	Thread int
+	// Start is when Begin was ready for the region's code to run. End is when End was called or,
+	// if it had to wait for the region's kernels, when the last of them finished.
 	Start, End time.Time
 	// Sums includes the calls nested within this one. It has no events if Err is not nil.
 	Sums Sums
 	Err  error
+	// Overhead is how much of the time from Start to End was wavecount's own, such as reading the
+	// counters for nested calls. The time of the call is the rest, and that is what [Region] adds up.
+	Overhead time.Duration
 }
 
-// Regions counts events in named, nested stretches of code, like PAPI's high-level API. A goroutine
-// is locked to its OS thread while it has a region open, and each goroutine nests its own. Every
-// method is safe from any goroutine. Memory grows with the number of regions, not of calls.
+// Regions counts events in named, nested stretches of code, like PAPI's high-level API. Each
+// goroutine nests its own regions, and every method is safe from any goroutine. Memory grows with
+// the number of regions, not of calls.
+//
+// Regions that count their own goroutine lock it to its OS thread, from the outermost Begin to its
+// End, because the hardware's counts are known only by thread. That is so in intercept mode and for
+// a set without GPU events, unless [RegionOptions.AllThreads] is set. Go ends the program if an
+// [iter.Pull] iterator is used under a different thread lock than it was made under, and recover
+// cannot catch that. So an iterator that is used within such a region must be made and stopped
+// within the same outermost region, and an iterator's own code must not yield from an outermost
+// region. Other regions take no lock, and have no such rule.
 type Regions struct {
 	options RegionOptions
 	library *Library
 	plan    *plan
-	// perThread says that each goroutine counts in a set of its own.
+	// perThread says that each goroutine is locked to its thread, and counts in a set of its own.
 	perThread bool
 	// shared runs from the first Begin until Close. Without perThread, all regions read it. With
 	// perThread nothing reads it: it keeps the GPUs' counters claimed while the goroutines' own
@@ -67,25 +86,8 @@ type Regions struct {
 	tree     *regionNode
 	treeSize int
 	calls    uint64
-	threads  map[driver.ThreadID]*regionStack
-}
-
-// regionStack holds the open regions of one thread, outermost first.
-type regionStack struct {
-	thread driver.ThreadID
-	set    *EventSet
-	frames []frame
-}
-
-// frame is one call of a region that is still open.
-type frame struct {
-	node       *regionNode
-	id         uint64
-	outerLabel string // the thread's region label before this call, which End restores
-	start      time.Time
-	before     Sums // the reading at Begin
-	inner      Sums // the total of the calls nested directly within this one
-	innerTime  time.Duration
+	stacks   map[activity.Owner]*regionStack
+	threads  map[int]bool // the thread numbers that those stacks have
 }
 
 // Library returns the library that made the set.
@@ -98,7 +100,8 @@ func (s *EventSet) NewRegions(options RegionOptions) *Regions {
 	s.mu.Lock()
 	p := s.plan
 	s.mu.Unlock()
-	r := &Regions{options: options, library: s.library, plan: p, starting: worker.NewTurn(), threads: map[driver.ThreadID]*regionStack{}}
+	r := &Regions{options: options, library: s.library, plan: p, starting: worker.NewTurn()}
+	r.stacks, r.threads = map[activity.Owner]*regionStack{}, map[int]bool{}
 	r.tree = regiontree.New[Region](maxLabel)
 	onGPUs := slices.DeleteFunc(slices.Clone(p.events), func(e *event) bool { return e.DeviceKind != GPU })
 	r.perThread = !options.AllThreads && (s.library.Mode() == Intercept || len(onGPUs) == 0)
@@ -120,59 +123,52 @@ func (r *Regions) Begin(ctx context.Context, name string) error {
 }
 
 func (r *Regions) begin(ctx context.Context, name string) (call uint64, err error) {
-	runtime.LockOSThread()
-	defer func() {
-		if err != nil {
-			runtime.UnlockOSThread()
-			err = fmt.Errorf("beginning region %.80q: %w", name, err)
-		}
-	}()
-	n, err := r.stackFor(name)
-	if err != nil {
-		return 0, err
+	called := time.Now()
+	ctx, kernelWait := account.WithKernelWait(ctx)
+	if r.perThread {
+		runtime.LockOSThread()
 	}
-	var before Sums
+	owner := r.caller()
+	n, err := r.stackFor(owner, name)
+	if err == nil {
+		err = r.openCall(ctx, n, name)
+	}
+	// The wait for earlier kernels belongs to the code that launched them, and the rest is ours.
+	waited, _ := kernelWait.Result()
+	owner.Charge(called.Add(waited))
+	// Only the outermost region keeps its lock. Go would take a second one for a different lock.
+	if r.perThread && (err != nil || len(n.frames) > 1) {
+		runtime.UnlockOSThread()
+	}
+	if err != nil {
+		return 0, fmt.Errorf("beginning region %.80q: %w", name, err)
+	}
+	f := n.top()
+	f.overheadBefore, f.start = n.activity.Overhead(), time.Now()
+	return f.id, nil
+}
+
+// openCall reads the counters, and adds a call to the stack.
+func (r *Regions) openCall(ctx context.Context, n *regionStack, name string) (err error) {
 	if n.set == nil {
-		n.set, err = r.open(ctx, n.thread)
+		n.set, err = r.open(ctx, n.owner.Thread)
 		if err != nil {
-			return 0, err
+			return err
 		}
 	}
 	// A thread's own set starts with its outermost region, so it is still at zero.
 	justStarted := r.perThread && len(n.frames) == 0
+	var before Sums
 	if !justStarted {
 		before, err = n.set.ReadSums(ctx)
 	}
 	if err == nil {
-		call, err = r.push(n, name, before)
+		err = r.push(n, name, before)
 	}
 	if err != nil && justStarted {
 		n.set.discard(ctx)
 	}
-	return call, err
-}
-
-// stackFor checks that the caller may begin a region of this name, and returns its stack of open
-// regions, which may be new.
-func (r *Regions) stackFor(name string) (*regionStack, error) {
-	id := thread.ID()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	n := r.threads[id]
-	switch {
-	case r.closed:
-		return nil, errRegionsClosed
-	case id == 0:
-		return nil, &driver.Error{Kind: ErrUnsupported, Detail: "regions need Linux"}
-	case name == "" || len(name) > limits.NameBytes:
-		return nil, invalid(fmt.Sprintf("the name has %d bytes", len(name)), fmt.Sprintf("use 1 to %d", limits.NameBytes))
-	case n == nil:
-		return &regionStack{thread: id}, nil
-	case len(n.frames) == limits.RegionDepth:
-		return nil, invalid(fmt.Sprintf("regions nest %d deep at most", limits.RegionDepth), "look for a Begin without its End")
-	default:
-		return n, nil
-	}
+	return err
 }
 
 // open returns the running set in which a thread's regions count.
@@ -194,36 +190,14 @@ func (r *Regions) open(ctx context.Context, id driver.ThreadID) (*EventSet, erro
 	return own, own.start(ctx, id)
 }
 
-func (r *Regions) push(n *regionStack, name string, before Sums) (uint64, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.closed {
-		return 0, errRegionsClosed
-	}
-	parent := r.tree
-	if len(n.frames) > 0 {
-		parent = n.top().node
-	}
-	node, err := r.childLocked(parent, name)
-	if err != nil {
-		return 0, err
-	}
-	r.calls++
-	r.threads[n.thread] = n
-	n.frames = append(n.frames, frame{node: node, id: r.calls, outerLabel: thread.Region(n.thread), before: before, start: time.Now()})
-	thread.SetRegion(n.thread, node.Path)
-	return r.calls, nil
-}
-
-func (n *regionStack) top() *frame { return &n.frames[len(n.frames)-1] }
-
 // End closes the goroutine's innermost region, which must have the given name. It waits as
-// [EventSet.Read] does, so in intercept mode the region's time includes its kernels'. In sampling
-// mode, wait for the kernels before calling it.
+// [EventSet.Read] does, so in intercept mode the region's time includes its kernels', though not
+// the time to collect their counts. In sampling mode, wait for the kernels before calling it.
 //
 // After [ErrMisnested] nothing has changed. After any other error the region is closed all the
 // same, and the call counts as failed.
 func (r *Regions) End(ctx context.Context, name string) error {
+	called := time.Now()
 	n := r.ownStack()
 	if n == nil {
 		return &driver.Error{
@@ -237,91 +211,38 @@ func (r *Regions) End(ctx context.Context, name string) error {
 			Remedy: "end that first",
 		}
 	}
-	return r.end(ctx, n)
+	return r.end(ctx, n, called)
 }
 
-// ownStack returns the caller's open regions, or nil. Only the calling goroutine changes them, so
-// it may go on reading them without the mutex.
-func (r *Regions) ownStack() *regionStack {
-	// An unlocked goroutine could move after reading its thread ID, and find another's regions.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.threads[thread.ID()]
-}
-
-func (r *Regions) end(ctx context.Context, n *regionStack) error {
-	defer runtime.UnlockOSThread()
+// end closes the innermost call of the caller's stack. The region's own code ran until called.
+func (r *Regions) end(ctx context.Context, n *regionStack, called time.Time) error {
+	ctx, kernelWait := account.WithKernelWait(ctx)
+	lastOnThread := r.perThread && len(n.frames) == 1
 	read := n.set.ReadSums
-	if len(n.frames) == 1 && r.perThread {
+	if lastOnThread {
 		read = n.set.stop
 	}
 	after, err := read(ctx)
-	call, wanted := r.pop(n, after, err)
+
+	// From overheadSince on, all the time counts as ours. It is as much later than called as the
+	// region's kernels kept the read waiting.
+	waited, ended := kernelWait.Result()
+	overheadSince := called.Add(waited)
+	if ended.IsZero() {
+		ended = called
+	}
+	call, wanted := r.pop(n, ended, ended.Sub(overheadSince), after, err)
+	owner := n.owner
+	if lastOnThread {
+		runtime.UnlockOSThread()
+		owner = activity.Owner{}
+	}
+	defer owner.Charge(overheadSince)
 	if wanted && r.options.Handle != nil {
 		defer worker.Recover("the region handler", r.library.workers.Report)
 		r.options.Handle(call)
 	}
 	return call.Err
-}
-
-// pop removes the innermost call and adds it to the totals. It returns false after Close.
-func (r *Regions) pop(n *regionStack, after Sums, err error) (RegionCall, bool) {
-	f := *n.top()
-	call := RegionCall{Name: f.node.Name, ID: f.id, Thread: int(n.thread), Start: f.start, End: time.Now()}
-	thread.SetRegion(n.thread, f.outerLabel)
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	var outer *frame
-	n.frames = n.frames[:len(n.frames)-1]
-	if len(n.frames) > 0 {
-		outer = n.top()
-		call.Parent = outer.id
-	} else {
-		delete(r.threads, n.thread)
-	}
-	if r.closed {
-		err = errRegionsClosed
-	}
-	if err == nil {
-		call.Sums, err = f.addToTotalsLocked(after, call.End.Sub(call.Start), outer)
-	}
-	if err != nil {
-		f.node.Value.Failed++
-		call.Err = fmt.Errorf("ending region %.80q: %w", call.Name, err)
-	}
-	return call, !r.closed
-}
-
-// addToTotalsLocked adds a call to the totals of its region and of the call around it. After an
-// error it has changed neither.
-func (f *frame) addToTotalsLocked(after Sums, elapsed time.Duration, outer *frame) (Sums, error) {
-	var failed error
-	keep := func(s Sums, err error) Sums {
-		if failed == nil {
-			failed = err
-		}
-		return s
-	}
-	if outer == nil {
-		outer = new(frame)
-	}
-	region := &f.node.Value
-	own := keep(after.Sub(f.before))
-	inclusive := keep(region.Inclusive.Add(own))
-	exclusive := keep(region.Exclusive.Add(keep(own.Sub(f.inner))))
-	inner := keep(outer.inner.Add(own))
-	if failed != nil {
-		return Sums{}, failed
-	}
-	region.Calls++
-	region.Time += elapsed
-	region.ExclusiveTime += elapsed - f.innerTime
-	region.Inclusive, region.Exclusive = inclusive, exclusive
-	outer.inner, outer.innerTime = inner, outer.innerTime+elapsed
-	return own, nil
 }
 
 // Do runs f as a region, and returns its error with those of the region. It runs f even if the
@@ -339,27 +260,40 @@ func (r *Regions) Do(ctx context.Context, name string, f func() error) (err erro
 // unwind ends a call and whatever began after it.
 func (r *Regions) unwind(ctx context.Context, call uint64, name string) error {
 	var errs []error
-	for n := r.ownStack(); n != nil && n.top().id >= call; n = r.ownStack() {
-		if n.top().id == call {
-			return multi.Join(append(errs, r.end(ctx, n))...)
+	for {
+		called := time.Now()
+		n := r.ownStack()
+		if n == nil || n.top().id < call {
+			break
 		}
-		errs = append(errs, fmt.Errorf("%w: %.80q was left open within %.80q", ErrMisnested, n.top().node.Name, name), r.end(ctx, n))
+		if n.top().id == call {
+			return multi.Join(append(errs, r.end(ctx, n, called))...)
+		}
+		errs = append(errs, fmt.Errorf("%w: %.80q was left open within %.80q", ErrMisnested, n.top().node.Name, name), r.end(ctx, n, called))
 	}
 	return multi.Join(append(errs, fmt.Errorf("%w: %.80q was ended within its own Do", ErrMisnested, name))...)
 }
 
-// Close stops counting, waiting five seconds at most. Regions that are still open make it return
-// [ErrMisnested] and are left out of the totals. Their goroutines stay locked until they call
-// [Regions.End].
+// Close is [Regions.Shutdown] with a deadline of five seconds.
 func (r *Regions) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	return r.Shutdown(ctx)
+}
+
+// Shutdown stops counting, and waits for the kernels in flight until ctx ends. Regions that are
+// still open make it return [ErrMisnested] and are left out of the totals. A goroutine that they
+// have locked to its thread stays so until it calls [Regions.End].
+func (r *Regions) Shutdown(ctx context.Context) error {
 	r.mu.Lock()
 	var errs []error
 	var sets []*EventSet
 	if !r.closed {
-		for _, id := range slices.Sorted(maps.Keys(r.threads)) {
-			n := r.threads[id]
-			errs = append(errs, fmt.Errorf("%w: %.200q is still open on thread %d", ErrMisnested, n.top().node.Path, id))
+		byThread := func(a, b *regionStack) int { return cmp.Compare(a.thread, b.thread) }
+		for _, n := range slices.SortedFunc(maps.Values(r.stacks), byThread) {
+			errs = append(errs, fmt.Errorf("%w: %.200q is still open on thread %d", ErrMisnested, n.top().node.Path, n.thread))
 			sets = append(sets, n.set)
+			n.activity.End()
 		}
 	}
 	r.closed = true
@@ -368,5 +302,5 @@ func (r *Regions) Close() error {
 	if r.shared != nil {
 		sets = append(sets, r.shared)
 	}
-	return multi.Join(append(errs, multi.Each(len(sets), func(i int) error { return sets[i].Close() }))...)
+	return multi.Join(append(errs, multi.Each(len(sets), func(i int) error { return sets[i].close(ctx) }))...)
 }

@@ -23,7 +23,8 @@ type Region struct {
 	// whose counters could not be read. Their work counts as the outer region's own.
 	Calls, Failed uint64
 	// Time and Inclusive include the regions nested in this one, and ExclusiveTime and Exclusive
-	// leave them out. Both kinds of sums give correct ratios.
+	// leave them out. Both kinds of sums give correct ratios. Both times leave out wavecount's own
+	// waits, which are each call's [RegionCall.Overhead].
 	Time, ExclusiveTime  time.Duration
 	Inclusive, Exclusive Sums
 }

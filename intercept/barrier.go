@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/account"
 	"github.com/wavecount/wavecount/internal/core/watchdog"
 	"github.com/wavecount/wavecount/internal/core/worker"
 )
@@ -15,10 +16,13 @@ type waiter struct {
 	account   *ledgerAccount // the account whose failure ends the wait, or nil
 	from, cut driver.Ticket
 	done      chan struct{} // closed when the wait is over
+	// kernelWait is told when the caller's own kernels run. It is nil unless the caller is timed.
+	kernelWait *account.KernelWait
 
 	// The ledger's mutex covers the rest.
 	outstanding int         // how many of its tickets are outstanding
 	running     int         // how many of those are in the stage driver.Running
+	ownRunning  int         // how many of those are the caller's own work
 	changed     worker.Cond // broadcast when running reaches 0, and when the wait is over
 	over        bool
 	err         error
@@ -39,11 +43,22 @@ func (w *waiter) stageChangesLocked(e *entry, stage driver.Stage) {
 	switch {
 	case !w.waitsFor(e):
 	case stage == driver.Running:
-		w.running++
+		w.addRunningLocked(e, 1)
 	case e.launch.Stage == driver.Running:
-		w.running--
+		w.addRunningLocked(e, -1)
 		if w.running == 0 {
 			w.changed.BroadcastLocked()
+		}
+	}
+}
+
+// addRunningLocked counts a ticket into the running ones if change is 1, and out if it is -1.
+func (w *waiter) addRunningLocked(e *entry, change int) {
+	w.running += change
+	if a := w.account; a == nil || a.thread == 0 || a.thread == e.launch.Thread {
+		w.ownRunning += change
+		if w.ownRunning == max(change, 0) { // the first has begun to run, or the last has ended
+			w.kernelWait.Add(change)
 		}
 	}
 }
@@ -63,7 +78,9 @@ func (w *waiter) ticketReturnsLocked(e *entry) {
 // from before the account's epoch. It follows those very tickets, because records arrive out of
 // order: if it merely counted records, a later one could be taken for an earlier one.
 func (l *Ledger) barrier(ctx context.Context, a *ledgerAccount, cut driver.Ticket) error {
-	w, err := l.addWaiter(a, cut)
+	kernelWait := account.KernelWaitOf(ctx)
+	w, err := l.addWaiter(a, cut, kernelWait)
+	kernelWait.Add(0)
 	if w == nil {
 		return err
 	}
@@ -78,7 +95,7 @@ func (l *Ledger) barrier(ctx context.Context, a *ledgerAccount, cut driver.Ticke
 }
 
 // addWaiter begins a barrier. It returns no waiter after a failure, or if nothing is outstanding.
-func (l *Ledger) addWaiter(a *ledgerAccount, cut driver.Ticket) (*waiter, error) {
+func (l *Ledger) addWaiter(a *ledgerAccount, cut driver.Ticket, kernelWait *account.KernelWait) (*waiter, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	from, err := driver.Ticket(0), l.fault
@@ -88,13 +105,13 @@ func (l *Ledger) addWaiter(a *ledgerAccount, cut driver.Ticket) (*waiter, error)
 	if err != nil || !l.tickets.anyBetween(from, cut) {
 		return nil, err
 	}
-	w := &waiter{account: a, from: from, cut: cut, done: make(chan struct{})}
+	w := &waiter{account: a, from: from, cut: cut, done: make(chan struct{}), kernelWait: kernelWait}
 	now := watchdog.Now()
 	for e := range l.tickets.between(from, cut) {
 		e.seen = cmp.Or(e.seen, now)
 		w.outstanding++
 		if e.launch.Stage == driver.Running {
-			w.running++
+			w.addRunningLocked(e, 1)
 		}
 	}
 	l.waiters = append(l.waiters, w)
@@ -174,6 +191,9 @@ func (l *Ledger) removeWaiter(ctx context.Context, w *waiter, err error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.waiters = without(l.waiters, w)
+	if w.ownRunning > 0 {
+		w.kernelWait.Add(-1)
+	}
 	switch {
 	case w.over:
 		return w.err

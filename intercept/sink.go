@@ -8,7 +8,7 @@ import (
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/core/account"
-	"github.com/wavecount/wavecount/internal/core/thread"
+	"github.com/wavecount/wavecount/internal/core/activity"
 )
 
 // maxFrames bounds the depth of the stack that is kept for one launch.
@@ -66,7 +66,7 @@ func (s sink) Begin(launch driver.Launch) driver.Ticket {
 }
 
 func newRowDetail(id driver.ThreadID, flags driver.Flags) *rowDetail {
-	detail := &rowDetail{region: thread.Region(id)}
+	detail := &rowDetail{region: activity.Owner{Thread: id}.Region()}
 	if flags&driver.Stacks != 0 {
 		var frames [maxFrames]uintptr
 		const skip = 3 // the frames of Callers, newRowDetail and Begin

@@ -59,6 +59,8 @@ func (r *Recorder) Regions() *counters.Regions { return r.recorder.Regions() }
 // Stop stops the set, returns its values, and puts the files in place. If
 // counting failed, they hold what was counted and say what failed. If one
 // cannot be written, as on a full disk, none replaces an earlier one.
+//
+// When ctx ends, Stop waits no longer for the GPU, but it still writes the files.
 func (r *Recorder) Stop(ctx context.Context) ([]counters.Value, error) { return r.recorder.Stop(ctx) }
 
 // Slice is a stretch of time that a program adds to the trace.

@@ -169,8 +169,11 @@ func TestTraceValueByValue(t *testing.T) {
 		assert.Equal(t, r.rows[i].End.Sub(r.calls[1].Start), e.end()-regions[1].start())
 	}
 
-	const values = `{"emu:::SQ_WAVES:device=0":%v,"emu:::GPUBusy:device=0":%v,"emu:::FETCH_SIZE:device=0":%v}`
-	for i, want := range [][2]string{{innerShown, fmt.Sprintf(values, 8, 800.0/22, 4.25)}, {"outer", fmt.Sprintf(values, 10, 1000.0/24, 5.25)}} {
+	const values = `{"emu:::SQ_WAVES:device=0":%v,"emu:::GPUBusy:device=0":%v,"emu:::FETCH_SIZE:device=0":%v,"overhead_ns":%d}`
+	for i, want := range [][2]string{
+		{innerShown, fmt.Sprintf(values, 8, 800.0/22, 4.25, r.calls[0].Overhead)},
+		{"outer", fmt.Sprintf(values, 10, 1000.0/24, 5.25, r.calls[1].Overhead)},
+	} {
 		e := regions[i]
 		assert.Equal(t, want[0], e.Name)
 		assert.JSONEq(t, want[1], string(e.Args))

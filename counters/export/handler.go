@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/result/format"
 	"github.com/wavecount/wavecount/internal/result/record"
 	"github.com/wavecount/wavecount/internal/text/safetext"
@@ -34,7 +35,8 @@ const (
 // A request counts for ?seconds=, 30 by default. It counts the comma-separated
 // ?events=, or else the events given here, or else as many as fit of bytes
 // read, bytes written and waves. Launches are serialized meanwhile, so serve it
-// only to those who may slow the program. One request runs at a time.
+// only to those who may slow the program. One request runs at a time, and it
+// ends as soon as its context does.
 func Handler(lib *counters.Library, events ...string) http.Handler {
 	return &handler{lib: lib, events: slices.Clone(events)}
 }
@@ -83,7 +85,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(body) // It fails only if the client has gone.
 }
 
-func (h *handler) take(ctx context.Context, events []string, length time.Duration) ([]byte, error) {
+// newSet returns a set of the named events, or of the default ones if there are none.
+func (h *handler) newSet(events []string) (*counters.EventSet, error) {
 	if len(events) == 0 {
 		passes, err := h.lib.Passes("gpu:::bytes_read", "gpu:::bytes_written", "gpu:::waves")
 		if err != nil {
@@ -100,6 +103,19 @@ func (h *handler) take(ctx context.Context, events []string, length time.Duratio
 			return nil, fmt.Errorf("%w: %s is not an event of a GPU, and a profile has only what kernels count", counters.ErrInvalidArgument, e.Name)
 		}
 	}
+	return set, nil
+}
+
+// take counts for the given time, and returns the profile.
+func (h *handler) take(ctx context.Context, events []string, length time.Duration) ([]byte, error) {
+	var set *counters.EventSet
+	err := worker.Call(ctx, "looking up the events", func() (err error) {
+		set, err = h.newSet(events)
+		return err
+	}, nil)
+	if err != nil {
+		return nil, err
+	}
 	// The profile needs no lock, because it is read only after a successful Stop, which has waited
 	// for the handler to take the last row.
 	var profile format.Profile
@@ -110,12 +126,13 @@ func (h *handler) take(ctx context.Context, events []string, length time.Duratio
 	if err := set.Start(ctx); err != nil {
 		return nil, err
 	}
-	summary := record.NewDraft(set)
+	summary := record.NewDraft(ctx, set)
 	select {
 	case <-time.After(length):
 	case <-ctx.Done():
 	}
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	// If the client has gone, nobody wants the last kernels, and Stop does not wait for them.
+	drain, cancel := context.WithTimeout(ctx, drainTimeout)
 	defer cancel()
 	if _, err := set.Stop(drain); err != nil {
 		return nil, err

@@ -6,9 +6,10 @@ import (
 	"io"
 	"os"
 	"strings"
-	"sync"
+	"sync/atomic"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/result/record"
 )
@@ -16,7 +17,12 @@ import (
 // PAPI is regions that are set up as PAPI's high-level API sets up its own.
 type PAPI struct {
 	*counters.Regions
-	close func() error
+	lib  *counters.Library
+	file *record.RankFile
+
+	closing atomic.Bool
+	closed  chan struct{} // It is closed when the first Shutdown has set err.
+	err     error
 }
 
 // OpenPAPI opens the library with the given options, and returns regions that
@@ -31,26 +37,59 @@ func OpenPAPI(ctx context.Context, options ...counters.Option) (*PAPI, error) {
 	if err != nil {
 		return nil, err
 	}
-	set, err := papiEvents(lib)
+	// Looking events up takes no context, so it is done on a goroutine that can be abandoned.
+	p := &PAPI{lib: lib, closed: make(chan struct{})}
+	err = worker.Call(ctx, "setting up the regions", func() error {
+		if err := p.setUp(ctx); err != nil {
+			return multi.Join(err, lib.Close())
+		}
+		return nil
+	}, func() { _ = lib.Close() }) // No caller is left to hear of a failure.
 	if err != nil {
-		return nil, multi.Join(err, lib.Close())
+		return nil, err
 	}
-	file, err := record.NewRankFile(set, os.Getenv("PAPI_OUTPUT_DIRECTORY"))
+	return p, nil
+}
+
+func (p *PAPI) setUp(ctx context.Context) error {
+	set, err := papiEvents(p.lib)
 	if err != nil {
-		return nil, multi.Join(fmt.Errorf("PAPI_OUTPUT_DIRECTORY: %w", err), lib.Close())
+		return err
 	}
-	return &PAPI{file.Regions, sync.OnceValue(func() error {
-		path, err := file.Close()
+	p.file, err = record.NewRankFile(ctx, set, os.Getenv("PAPI_OUTPUT_DIRECTORY"))
+	if err != nil {
+		return fmt.Errorf("PAPI_OUTPUT_DIRECTORY: %w", err)
+	}
+	p.Regions = p.file.Regions
+	return nil
+}
+
+// Close is [PAPI.Shutdown] with a deadline of five seconds. A program must call
+// one of the two, since Go runs nothing at exit.
+func (p *PAPI) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), record.CloseTimeout)
+	defer cancel()
+	return p.Shutdown(ctx)
+}
+
+// Shutdown stops counting, writes the file and closes the library. If ctx ends
+// first, it still writes the file, and takes at most one more second to release
+// the counters. Later calls wait for the first, and return the same error.
+func (p *PAPI) Shutdown(ctx context.Context) error {
+	if !p.closing.Swap(true) {
+		defer close(p.closed)
+		path, err := p.file.Close(ctx)
 		if path != "" && os.Getenv("PAPI_REPORT") != "" {
 			err = multi.Join(err, printFile(path))
 		}
-		return multi.Join(err, lib.Close())
-	})}, nil
+		p.err = multi.Join(err, p.lib.Shutdown(ctx))
+		return p.err
+	}
+	if err := worker.Await(ctx, p.closed); err != nil {
+		return err
+	}
+	return p.err
 }
-
-// Close stops counting, writes the file and closes the library. A program must
-// call it, since Go runs nothing at exit. Later calls return the same error.
-func (p *PAPI) Close() error { return p.close() }
 
 func papiEvents(lib *counters.Library) (*counters.EventSet, error) {
 	names := splitEvents(os.Getenv("PAPI_EVENTS"))

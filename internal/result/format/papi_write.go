@@ -130,7 +130,7 @@ func WriteSummary(w io.Writer, s *result.Summary, log *CallLog) error {
 		if _, known := threads[call.Thread]; !known {
 			threads[call.Thread] = len(threads)
 		}
-		entry := add(threads[call.Thread], int(call.ID)-1, int(call.Parent)-1, call.Name, call.End.Sub(call.Start))
+		entry := add(threads[call.Thread], int(call.ID)-1, int(call.Parent)-1, call.Name, call.End.Sub(call.Start)-call.Overhead)
 		for _, v := range call.Sums.Values() {
 			entry[v.Name()] = papiNumber(NumberOf(v))
 		}

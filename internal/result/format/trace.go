@@ -168,6 +168,8 @@ func (t *Trace) AddRegion(call counters.RegionCall) {
 	if call.Err != nil {
 		t.textArg("error", call.Err.Error())
 	}
+	// The slice stays on the wall clock, so that it holds its kernels and the calls within it.
+	t.numberArg("overhead_ns", number.Count(uint64(call.Overhead)))
 	t.emit("region", call.Name, t.pid, call.Thread, call.Start, call.End)
 }
 

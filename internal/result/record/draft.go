@@ -21,14 +21,14 @@ type Draft struct {
 }
 
 // NewDraft begins the summary of what this process counts with a set.
-func NewDraft(set *counters.EventSet) *Draft {
+func NewDraft(ctx context.Context, set *counters.EventSet) *Draft {
 	d := &Draft{Summary: result.Summary{Header: result.NewHeader(), Run: 1, Pass: 1}, index: map[string]int{}}
 	var devices []counters.Device
 	// Listing the devices would wake a GPU that a set of CPU events leaves alone.
 	if slices.ContainsFunc(set.Events(), func(e counters.Event) bool { return e.DeviceKind == counters.GPU }) {
 		d.Mode = set.Library().Mode().String()
 		// The devices that have events were listed before, so an error concerns only others.
-		devices, _ = set.Library().Devices(context.Background())
+		devices, _ = set.Library().Devices(ctx)
 	}
 	for i, e := range set.Events() {
 		d.index[e.Name] = i

@@ -3,7 +3,6 @@ package record
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/core/worker"
@@ -44,7 +43,7 @@ func (r *Recorder) recordIntervals(ctx context.Context, o Options) error {
 		last = now
 		return nil
 	}
-	for interval, err := range sample.Series(ctx, o.Interval, time.Second, read) {
+	for interval, err := range sample.Series(ctx, o.Interval, worker.Grace, read) {
 		if err != nil {
 			return fmt.Errorf("the counter tracks end early: %w", err)
 		}

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"context"
 	"path/filepath"
 	"sync"
 
@@ -22,12 +23,12 @@ type RankFile struct {
 
 // NewRankFile makes PAPI's folder in dir at once, so that a folder which cannot be made is an
 // error before the run and not after it.
-func NewRankFile(set *counters.EventSet, dir string) (*RankFile, error) {
+func NewRankFile(ctx context.Context, set *counters.EventSet, dir string) (*RankFile, error) {
 	folder, err := format.MakeFolder(filepath.Join(dir, format.PAPIFolder), &result.Summary{})
 	if err != nil {
 		return nil, err
 	}
-	f := &RankFile{folder: folder, summary: NewDraft(set)}
+	f := &RankFile{folder: folder, summary: NewDraft(ctx, set)}
 	f.Regions = set.NewRegions(counters.RegionOptions{Handle: func(call counters.RegionCall) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -36,9 +37,10 @@ func NewRankFile(set *counters.EventSet, dir string) (*RankFile, error) {
 	return f, nil
 }
 
-// Close closes the regions and writes the file. It returns the file's path.
-func (f *RankFile) Close() (string, error) {
-	closing := f.Regions.Close()
+// Close closes the regions, waiting until ctx ends at most, and writes the file. It returns the
+// file's path.
+func (f *RankFile) Close(ctx context.Context) (string, error) {
+	closing := f.Regions.Shutdown(ctx)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	s := f.summary

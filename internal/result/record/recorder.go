@@ -22,8 +22,12 @@ import (
 	"github.com/wavecount/wavecount/sample"
 )
 
-// RowBuffer is how many rows may wait for the disk.
-const RowBuffer = 1 << 14
+const (
+	// RowBuffer is how many rows may wait for the disk.
+	RowBuffer = 1 << 14
+	// CloseTimeout is how long to wait for regions to close, as [counters.Regions.Close] does.
+	CloseTimeout = 5 * time.Second
+)
 
 // Options says what a [Recorder] writes, and where.
 type Options struct {
@@ -99,7 +103,7 @@ func Start(ctx context.Context, set *counters.EventSet, o Options) (*Recorder, e
 	if o.Interval < 0 {
 		return nil, fmt.Errorf("%w: the interval %v is negative", counters.ErrInvalidArgument, o.Interval)
 	}
-	s := NewDraft(set)
+	s := NewDraft(ctx, set)
 	s.ID, s.Job, s.Run, s.Pass = o.ID, cmp.Or(o.Job, s.Job), max(o.Run, 1), max(o.Pass, 1)
 	s.Program = cmp.Or(safetext.Clean(o.Program), s.Program)
 	r := &Recorder{set: set, summary: s, kernels: map[kernelKey]*kernelTotal{}, hasRows: o.Kernels != nil, failure: o.Missing}
@@ -250,7 +254,7 @@ func (r *Recorder) Stop(ctx context.Context) ([]counters.Value, error) {
 		values, err = sums.Values(), unreadable
 	}
 	// When the set fails, the intervals fail for the same reason, which need not be told twice.
-	err = multi.Join(cmp.Or(err, r.endIntervals()), r.regions.Close())
+	err = multi.Join(cmp.Or(err, r.endIntervals()), r.closeRegions(ctx))
 
 	r.checkpoints.Lock() // A checkpoint that is under way must not replace the final summary.
 	defer r.checkpoints.Unlock()
@@ -273,6 +277,14 @@ func (r *Recorder) Stop(ctx context.Context) ([]counters.Value, error) {
 		s.DroppedRows = r.set.DroppedKernels()
 	}
 	return values, multi.Join(err, r.writeLocked())
+}
+
+// closeRegions closes the regions. They wait only for kernels that the stopped set did not count,
+// so the wait has a limit even if ctx has none.
+func (r *Recorder) closeRegions(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, CloseTimeout)
+	defer cancel()
+	return r.regions.Shutdown(ctx)
 }
 
 func (r *Recorder) writeLocked() error {

@@ -1,0 +1,2 @@
+// Package thread identifies OS threads.
+package thread
