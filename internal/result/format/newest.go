@@ -26,7 +26,7 @@ func keepNewest(f *result.Folder) {
 	replaced := func(h result.Header) bool { return newest.replaces(h) && !alongside[h.Job] }
 	found := len(f.Summaries)
 	f.Summaries = slices.DeleteFunc(f.Summaries, func(s result.Summary) bool { return replaced(s.Header) })
-	if len(alongside) > 0 {
+	if slices.ContainsFunc(f.Summaries, func(s result.Summary) bool { return alongside[s.Job] }) {
 		f.Notes = append(f.Notes, "several measurements that no launcher tells apart ran at the same time in this folder, and their counts are added")
 	}
 	if dropped := found - len(f.Summaries); dropped > 0 {
@@ -114,7 +114,8 @@ func (n newestFiles) jobsAlongside(f *result.Folder) map[string]bool {
 		if mayBeRanksOfOneJob(h, n.ofOrigin[h.Origin]) {
 			began = rankBegan[rankOf(h)]
 		}
-		if n.replaces(h) && period.end.After(began) {
+		// A job that was to count nothing has not been entered, and may be the only one.
+		if !began.IsZero() && n.replaces(h) && period.end.After(began) {
 			alongside[h.Job] = true
 			originBegan[h.Origin] = earlier(originBegan[h.Origin], period.start)
 			rankBegan[rankOf(h)] = earlier(rankBegan[rankOf(h)], period.start)
