@@ -133,6 +133,7 @@ func (a *ledgerAccount) addRecordLocked(e *entry, values []uint64) {
 }
 
 func (a *ledgerAccount) Current(dst []uint64) bool {
+	a.ledger.catchUp()
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
 	if a.Err != nil || a.ledger.tickets.anyBetween(a.from, a.until) {
@@ -144,6 +145,7 @@ func (a *ledgerAccount) Current(dst []uint64) bool {
 
 func (a *ledgerAccount) Cut(why account.Purpose) account.Cut {
 	l := a.ledger
+	l.catchUp()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	cut := min(l.tickets.newest, a.until)
@@ -171,6 +173,7 @@ func (a *ledgerAccount) Wait(ctx context.Context, cut account.Cut) error {
 }
 
 func (a *ledgerAccount) Pending() (count int) {
+	a.ledger.catchUp()
 	a.ledger.mu.Lock()
 	defer a.ledger.mu.Unlock()
 	for range a.ledger.tickets.between(a.from, a.until) {

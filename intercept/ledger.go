@@ -23,6 +23,7 @@ import (
 	"github.com/wavecount/wavecount/internal/core/account"
 	"github.com/wavecount/wavecount/internal/core/claim"
 	"github.com/wavecount/wavecount/internal/core/watchdog"
+	"github.com/wavecount/wavecount/internal/core/worker"
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
@@ -33,9 +34,12 @@ type Ledger struct {
 	ranges bool // a ticket stands for a range of launches, as on NVIDIA
 	claim  *claim.Claim
 	flags  atomic.Uint32 // a driver.Flags, written with mu held
+	// batcher is the interception, while the counters are taken by one that reports in batches.
+	batcher atomic.Pointer[driver.Batcher]
 
 	// These are used only within the claim's driver calls, which run one at a time.
-	interception driver.Interception // nil while the counters are not taken
+	interception driver.Interception     // nil while the counters are not taken
+	endContext   context.CancelCauseFunc // ends the context that the interception was made with
 	layout       *driver.Layout
 
 	mu       sync.Mutex // covers the fields below, and the state of the accounts and waiters
@@ -63,7 +67,7 @@ func New(device driver.Device, settings claim.Settings) *Ledger {
 // Rows may be nil. A failure leaves nothing behind and disturbs no other set.
 func (l *Ledger) Open(ctx context.Context, counters []driver.Counter, thread driver.ThreadID, rows account.Rows) (account.Account, error) {
 	a := newAccount(l, counters, thread, rows)
-	err := l.claim.Join(ctx, func(ctx context.Context) error { return l.configure(ctx, a) })
+	err := l.claim.Join(ctx, func(work context.Context) error { return l.configure(work, ctx, a) })
 	if err == nil {
 		err = l.beginFirstEpoch(ctx, a)
 	}
@@ -74,6 +78,7 @@ func (l *Ledger) Open(ctx context.Context, counters []driver.Counter, thread dri
 }
 
 func (l *Ledger) beginFirstEpoch(ctx context.Context, a *ledgerAccount) error {
+	l.catchUp()
 	l.mu.Lock()
 	cut := l.tickets.newest
 	a.from = cut
@@ -88,8 +93,17 @@ func (l *Ledger) beginFirstEpoch(ctx context.Context, a *ledgerAccount) error {
 	return a.Sums(nil) // the account may have failed already
 }
 
-// configure adds an account, and sets the hardware up for it and the running accounts.
-func (l *Ledger) configure(ctx context.Context, a *ledgerAccount) error {
+// catchUp has the driver take the tickets of all the launches so far, so that a cut covers them. The
+// driver then calls the sink, so the mutex must not be held.
+func (l *Ledger) catchUp() {
+	if batcher := l.batcher.Load(); batcher != nil {
+		(*batcher).CatchUp()
+	}
+}
+
+// configure adds an account, and sets the hardware up for it and the running accounts. It runs on a
+// worker, whose context is ctx. The caller is the context of the Start that waits for it.
+func (l *Ledger) configure(ctx, caller context.Context, a *ledgerAccount) error {
 	l.mu.Lock()
 	fault := l.fault
 	var wanted []driver.Counter
@@ -106,15 +120,9 @@ func (l *Ledger) configure(ctx context.Context, a *ledgerAccount) error {
 		return err
 	}
 	if l.interception == nil {
-		interceptor, ok := l.device.(driver.Interceptor)
-		if !ok {
-			return &driver.Error{Kind: driver.ErrUnsupported, Detail: "the driver has no intercept mode", Remedy: "use sampling mode"}
-		}
-		interception, err := interceptor.Intercept(ctx, sink{l})
-		if err != nil {
+		if err := l.take(ctx, caller); err != nil {
 			return err
 		}
-		l.interception = interception
 	}
 	// Adding the account sets the flags, which a driver must see as soon as it is configured.
 	if err := l.add(a); err != nil {
@@ -125,6 +133,27 @@ func (l *Ledger) configure(ctx context.Context, a *ledgerAccount) error {
 		return err
 	}
 	l.layout = layout
+	return nil
+}
+
+// take takes the device's counters. The driver may have to wait for running kernels, so its context
+// also ends if the caller gives up meanwhile. Otherwise it lasts until the counters are released.
+func (l *Ledger) take(ctx, caller context.Context) error {
+	interceptor, ok := l.device.(driver.Interceptor)
+	if !ok {
+		return &driver.Error{Kind: driver.ErrUnsupported, Detail: "the driver has no intercept mode", Remedy: "use sampling mode"}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer context.AfterFunc(caller, func() { cancel(worker.Why(caller)) })()
+	interception, err := interceptor.Intercept(ctx, sink{l})
+	if err != nil {
+		cancel(nil)
+		return err
+	}
+	l.interception, l.endContext = interception, cancel
+	if batcher, ok := interception.(driver.Batcher); ok {
+		l.batcher.Store(&batcher)
+	}
 	return nil
 }
 
@@ -157,6 +186,8 @@ func (l *Ledger) release(ctx context.Context) error {
 	err := l.interception.Close(ctx)
 	if !errors.Is(err, driver.ErrCaptureActive) {
 		l.interception, l.layout = nil, nil
+		l.batcher.Store(nil)
+		l.endContext(nil)
 	}
 	return err
 }

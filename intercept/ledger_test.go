@@ -87,7 +87,7 @@ func (f *fake) dispatch(thread driver.ThreadID) {
 	f.sink.Deliver(ticket, driver.Record{Values: oneValue})
 }
 
-func newLedger(tb testing.TB, device *fake) *Ledger {
+func newLedger(tb testing.TB, device driver.Device) *Ledger {
 	workers := worker.NewGroup(func(err error) { tb.Error(err) })
 	l := New(device, claim.Settings{
 		Name: "fake", Workers: workers, Watchdog: watchdog.DefaultTimeout, LostAfter: watchdog.DefaultLostAfter,

@@ -3,16 +3,10 @@ package intercept
 import (
 	"cmp"
 	"fmt"
-	"runtime"
-	"slices"
 
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/core/account"
-	"github.com/wavecount/wavecount/internal/core/activity"
 )
-
-// maxFrames bounds the depth of the stack that is kept for one launch.
-const maxFrames = 96
 
 // sink is the [driver.Sink] through which a driver reports to a Ledger. It is a separate type so
 // that its methods stay out of the Ledger's API.
@@ -20,8 +14,7 @@ type sink struct{ *Ledger }
 
 // rowDetail is what a ticket carries only for the sake of per-kernel rows.
 type rowDetail struct {
-	region   string
-	stack    []uintptr
+	driver.Origin
 	selected []selection
 }
 
@@ -40,8 +33,12 @@ func (s sink) Begin(launch driver.Launch) driver.Ticket {
 		return 0
 	}
 	var detail *rowDetail
-	if flags&driver.Rows != 0 {
-		detail = newRowDetail(launch.Thread, flags)
+	switch {
+	case flags&driver.Rows == 0:
+	case launch.Origin != nil:
+		detail = &rowDetail{Origin: *launch.Origin}
+	default:
+		detail = &rowDetail{Origin: account.OriginOf(launch.Thread, flags)}
 	}
 
 	s.mu.Lock()
@@ -63,16 +60,6 @@ func (s sink) Begin(launch driver.Launch) driver.Ticket {
 		s.stalls.Wake()
 	}
 	return e.ticket
-}
-
-func newRowDetail(id driver.ThreadID, flags driver.Flags) *rowDetail {
-	detail := &rowDetail{region: activity.Owner{Thread: id}.Region()}
-	if flags&driver.Stacks != 0 {
-		var frames [maxFrames]uintptr
-		const skip = 3 // the frames of Callers, newRowDetail and Begin
-		detail.stack = slices.Clone(frames[:runtime.Callers(skip, frames[:])])
-	}
-	return detail
 }
 
 // accountsForLocked returns the two lists of accounts that count the thread of a ticket.
@@ -143,6 +130,9 @@ func (s sink) Deliver(ticket driver.Ticket, record driver.Record) {
 	if e == nil {
 		return
 	}
+	if record.Layout != nil {
+		e.launch.Layout = record.Layout
+	}
 	if e.launch.Layout == nil || len(record.Values) != len(e.launch.Layout.Counters) {
 		s.giveUpLocked(e, s.lostErrorLocked(e, fmt.Errorf("its record of %d values does not match its layout", len(record.Values))))
 		return
@@ -176,7 +166,7 @@ func addRowsLocked(e *entry, record driver.Record) {
 		a.AddToLocked(own.Values, record.Values)
 		a.rows.Add(account.Row{
 			Ticket: e.ticket, Launch: e.launch, Iteration: s.iteration,
-			Region: e.rows.region, Stack: e.rows.stack, Record: own,
+			Region: e.rows.Region, Stack: e.rows.Stack, Record: own,
 		})
 	}
 }

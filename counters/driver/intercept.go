@@ -9,7 +9,7 @@ import (
 type Interceptor interface {
 	// Intercept claims the device's counters and reports to sink until the [Interception] is
 	// closed. It returns [ErrBusy] if another [Conn] holds them. Counting begins with the first
-	// [Interception.Configure].
+	// [Interception.Configure]. The context ends if the caller of Start gives up during the call.
 	Intercept(ctx context.Context, sink Sink) (Interception, error)
 }
 
@@ -46,6 +46,16 @@ type Interception interface {
 	// again when the capture has ended, even if it has closed the [Conn] by then. Close may follow
 	// a failed Configure.
 	Close(ctx context.Context) error
+}
+
+// Batcher is an optional interface of an [Interception] that reports launches to its [Sink] in
+// batches, some time after they were made.
+type Batcher interface {
+	// CatchUp calls [Sink.Begin] for every launch whose call has returned and that has no ticket yet,
+	// and passes on the records that have arrived. The core calls it before each cut. It may be
+	// called at any time and from any goroutine, even after Close, and must not wait for the device.
+	// It should be quick, and not allocate, when there is nothing to report.
+	CatchUp()
 }
 
 // Layout is the list of counters that a [Record] holds. It never changes.
@@ -102,7 +112,7 @@ type Sink interface {
 
 	// Begin takes a ticket. Call it before the work reaches the device and, if possible, on the
 	// goroutine that launches. It returns 0 when nothing is counting. A launch that is only
-	// captured into a graph takes no ticket.
+	// captured into a graph takes no ticket. A [Batcher] may call it later.
 	Begin(launch Launch) Ticket
 
 	// Share says that thread, which is not the one given to Begin, launched into the ticket's range
@@ -144,6 +154,18 @@ type Launch struct {
 	// Graph says that the ticket stands for a whole graph, which is a captured sequence of
 	// launches.
 	Graph bool
+	// Origin is for a driver that calls [Sink.Begin] later than the launch, or on another goroutine.
+	// If it is nil, Begin takes the origin itself.
+	Origin *Origin
+}
+
+// Origin is where in the program a launch was made. It is needed only under the [Rows] flag.
+type Origin struct {
+	// Region names the region that the launching thread was in.
+	Region string
+	// Stack is the launching goroutine's stack, as [runtime.Callers] gives it. It is needed only
+	// under the [Stacks] flag.
+	Stack []uintptr
 }
 
 // Kernel holds what all launches of one kernel share. Zero means not known.
@@ -162,6 +184,9 @@ type Kernel struct {
 type Record struct {
 	// Values follows the order of the ticket's layout. The core does not keep the slice.
 	Values []uint64
+	// Layout, if not nil, replaces the ticket's. It is for a launch that took its ticket before a
+	// call of [Interception.Configure], but was counted with the layout of that call.
+	Layout *Layout
 	// Start and End are on the host's wall clock, or zero if not known.
 	Start, End time.Time
 	// HostTimed says that Start and End are when the CPU saw the work begin and end, so the work

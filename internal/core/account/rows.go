@@ -1,6 +1,12 @@
 package account
 
-import "github.com/wavecount/wavecount/counters/driver"
+import (
+	"runtime"
+	"slices"
+
+	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/activity"
+)
 
 // Rows receives a set's per-kernel rows. The ledger calls it with its own mutex held, and often
 // from inside a vendor's callback, so no method may wait.
@@ -23,4 +29,19 @@ type Row struct {
 	Stack     []uintptr
 	// Record has the dispatch's times, and its values in the order of the account's counters.
 	Record driver.Record
+}
+
+// maxFrames bounds the depth of the stack that is kept for one launch.
+const maxFrames = 96
+
+// OriginOf returns the origin of a launch that the calling goroutine is making on the given thread.
+// The stack leaves out the caller's own frame.
+func OriginOf(thread driver.ThreadID, flags driver.Flags) driver.Origin {
+	origin := driver.Origin{Region: activity.Owner{Thread: thread}.Region()}
+	if flags&driver.Stacks != 0 {
+		var frames [maxFrames]uintptr
+		const skip = 3 // the frames of Callers, OriginOf and its caller
+		origin.Stack = slices.Clone(frames[:runtime.Callers(skip, frames[:])])
+	}
+	return origin
 }
