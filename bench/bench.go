@@ -18,7 +18,7 @@
 // must wait for its kernels, and it also counts other processes.
 //
 // The reported ns/op leaves out the time for which wavecount holds up the benchmark's goroutine, as
-// when a launch has to wait for the counters to be set up, or a region reads them.
+// when a region within the loop reads the counters.
 package bench
 
 import (
@@ -250,7 +250,7 @@ func (m *meter) publish() {
 
 // publishTime replaces the figures that package testing derives from its timer, if the timer ran
 // through some of wavecount's overhead. Stopping the timer for that is not possible, since the
-// overhead arises inside the program's launches. If there is more overhead than timed time, the
+// overhead arises inside the code that is timed. If there is more overhead than timed time, the
 // timer was stopped on the inner testing.B, and it is not known how much of the overhead it saw.
 func (m *meter) publishTime() {
 	own := m.b.Elapsed() - m.overhead

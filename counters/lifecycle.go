@@ -103,8 +103,8 @@ func (s *EventSet) Stop(ctx context.Context) ([]Value, error) {
 	err, pinned := s.usableLocked(), s.callerPinnedLocked()
 	s.mu.Unlock()
 	if err != nil && pinned {
-		// The Close or Shutdown may not have stopped the set yet, and until it is stopped the caller
-		// must keep its thread.
+		// The Close or Shutdown may not have stopped the set yet, and until it is stopped the
+		// caller must keep its thread.
 		err = multi.Join(err, s.stopIfRunning(ctx))
 	}
 	if err != nil {
@@ -139,8 +139,8 @@ func (s *EventSet) endRun(ctx context.Context) (*run, error) {
 	followers := slices.Clone(r.followers)
 	s.mu.Unlock()
 
-	// The caller keeps its thread until the barrier is over, and not just until the cut. On NVIDIA a
-	// launch from that thread joins the open range, and only the barrier closes the range.
+	// The caller keeps its thread until the barrier is over, and not just until the cut. On NVIDIA
+	// a launch from that thread joins the open range, and only the barrier closes the range.
 	result := reading{make([]uint64, r.plan.width), r.barrier(ctx, account.Stop)}
 	for _, f := range followers {
 		f.stop(ctx)

@@ -54,7 +54,7 @@ type RegionCall struct {
 	Sums Sums
 	Err  error
 	// Overhead is how much of the time from Start to End was wavecount's own, such as reading the
-	// counters for nested calls. The time of the call is the rest, and that is what [Region] adds up.
+	// counters for nested calls. The rest is the time of the call, which [Region] adds up.
 	Overhead time.Duration
 }
 
@@ -115,6 +115,9 @@ func (s *EventSet) NewRegions(options RegionOptions) *Regions {
 
 // Begin opens a region within the one that the goroutine has open, if any. It waits as
 // [EventSet.Read] does. After an error no region has been opened.
+//
+// It may lock the goroutine to its thread. [Regions] says when, and what that means for a program
+// that uses [iter.Pull].
 //
 // A name is any text of up to 1 KiB. Regions nest 1,024 deep, and there may be 65,536 of them.
 func (r *Regions) Begin(ctx context.Context, name string) error {
@@ -247,7 +250,7 @@ func (r *Regions) end(ctx context.Context, n *regionStack, called time.Time) err
 
 // Do runs f as a region, and returns its error with those of the region. It runs f even if the
 // region cannot begin, and ends the region even if f panics. Regions that f leaves open are ended
-// too, with [ErrMisnested].
+// too, with [ErrMisnested]. If f uses an [iter.Pull] iterator, see the rule under [Regions].
 func (r *Regions) Do(ctx context.Context, name string, f func() error) (err error) {
 	call, err := r.begin(ctx, name)
 	if err != nil {

@@ -16,7 +16,7 @@ type Owner struct {
 }
 
 // Goroutine returns the calling goroutine as an [Owner]. It takes some microseconds, because Go
-// gives a goroutine's number only in the first line of a stack trace, as in "goroutine 7 [running]".
+// gives a goroutine's number only in the first line of a stack trace: "goroutine 7 [running]".
 func Goroutine() Owner {
 	var trace [32]byte
 	runtime.Stack(trace[:], false)

@@ -29,7 +29,7 @@ func Call(ctx context.Context, name string, f func() error, undo func()) error {
 	return NewGroup(func(error) {}).Call(ctx, name, f, undo)
 }
 
-// Await waits until done is closed or ctx ends. If done is closed, it succeeds even if ctx has ended.
+// Await waits until done is closed or ctx ends. If both have happened, it succeeds.
 func Await(ctx context.Context, done <-chan struct{}) error {
 	select {
 	case <-done:
