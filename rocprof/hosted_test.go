@@ -20,17 +20,14 @@ import (
 func TestLoadedByTheSDKAsATool(t *testing.T) {
 	// Each set of masks leaves the fourth GPU as the last device.
 	for name, c := range map[string]struct {
-		mode    counters.Mode
 		masks   []string
 		devices int
 	}{
-		"intercept":         {counters.Intercept, []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}, 1},
-		"sampling":          {counters.Sampling, []string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}, 1},
-		"a mask for OpenCL": {counters.Intercept, []string{"GPU_DEVICE_ORDINAL=1"}, 4},
-		"a repeat for HIP":  {counters.Intercept, []string{"HIP_VISIBLE_DEVICES=1,1,3, 2"}, 2},
-		"a repeat for ROCr": {counters.Intercept, []string{"ROCR_VISIBLE_DEVICES=1,0x3,1,2"}, 2},
+		"two masks":         {[]string{"ROCR_VISIBLE_DEVICES=2,3", "HIP_VISIBLE_DEVICES=1"}, 1},
+		"a mask for OpenCL": {[]string{"GPU_DEVICE_ORDINAL=1"}, 4},
+		"a repeat for HIP":  {[]string{"HIP_VISIBLE_DEVICES=1,1,3, 2"}, 2},
+		"a repeat for ROCr": {[]string{"ROCR_VISIBLE_DEVICES=1,0x3,1,2"}, 2},
 	} {
-		mode := c.mode
 		t.Run(name, func(t *testing.T) {
 			on(t, amdtest.Machine{GPUs: fourGPUs, Env: c.masks}, func(t *testing.T) {
 				path := filepath.Join(t.TempDir(), "tool.so")
@@ -38,19 +35,19 @@ func TestLoadedByTheSDKAsATool(t *testing.T) {
 				tool, err := dl.Open(dl.Local, path)
 				require.NoError(t, err)
 				t.Setenv("ROCP_TOOL_LIBRARIES", path)
+				t.Setenv("WAVECOUNT_STAT", "{}")
+				t.Setenv("WAVECOUNT_STAT_ROCM", sdk.Recipe())
 
 				r := rig{T: t}
 				var set *counters.EventSet
 				ready := func() {
 					calls := amdtest.HIPCalls.Get()
-					r = open(t, mode)
+					r = open(t, counters.Intercept)
 					set = r.start("SQ_WAVES:device=0")
 					assert.Equal(t, calls, amdtest.HIPCalls.Get())
 				}
-				purego.SyscallN(tool.Symbol("set_forward"), purego.NewCallback(func() uintptr {
-					result, err := sdk.Host(mode, ready, 0)
-					assert.NoError(t, err)
-					return result
+				purego.SyscallN(tool.Symbol("set_attach"), purego.NewCallback(func(_ *byte, prepared *sdk.Prepared) {
+					assert.NoError(t, sdk.Host(prepared, ready))
 				}))
 
 				launchByName(r, "first", 4096, 256)

@@ -1,28 +1,104 @@
-// These functions keep the library from disturbing the host, the program that loaded it.
+// These functions keep Go's runtime from disturbing the host, the program that loaded the library.
+// The package's comment in main.go says how they fit together.
 #ifndef WAVECOUNT_HOST_H
 #define WAVECOUNT_HOST_H
 
-#include <stdbool.h>
+#include "../../internal/agent/c/agent.h"
 
-#define WAVECOUNT_EXPORT __attribute__((visibility("default")))
-#define WAVECOUNT_HIDDEN __attribute__((visibility("hidden")))
+#include <pthread.h>
 
-// wavecount_may_enter reports whether Go may be called. It is false in a child
-// of fork, which has Go's memory but not its threads. It makes no system call.
-WAVECOUNT_HIDDEN bool wavecount_may_enter(void);
+#pragma GCC visibility push(hidden)
 
-// wavecount_is_owner reports whether this is the process that loaded the library. It costs a system
-// call, but unlike wavecount_may_enter it also detects a child that was made without running the
-// pthread_atfork handlers. Exit handlers use it.
-WAVECOUNT_HIDDEN bool wavecount_is_owner(void);
+// The linker sends calls of these functions to our __wrap_ versions. These names reach libc's.
+int __real_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *), void *argument) __attribute__((visibility("default")));
+int __real_pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes) __attribute__((visibility("default")));
+void *__real_malloc(size_t size) __attribute__((visibility("default")));
 
-// wavecount_restore_limits undoes Go's raising of the limit on open files, which
-// would break a host that uses select.
-WAVECOUNT_HIDDEN void wavecount_restore_limits(void);
+// start_linux_amd64.c
 
-// wavecount_flag_handlers adds the flag SA_ONSTACK to the host's handlers of the signals that come
-// often. Without it, a handler that interrupts Go code runs on a goroutine's small stack and
-// overruns it. Go adds the same flag to the handlers that exist when the library loads.
-WAVECOUNT_HIDDEN void wavecount_flag_handlers(void);
+// wavecount_may_run reports whether Go is starting or running in this process. It is false after
+// wavecount_abandon, and in a forked child, which has Go's memory but not its threads. It makes no
+// system call.
+bool wavecount_may_run(void);
+
+// wavecount_is_owner reports whether this is the process that started Go. It costs a system call,
+// but unlike wavecount_may_run it is also false in a child of vfork.
+bool wavecount_is_owner(void);
+
+// wavecount_abandon stops using Go for good, and reports why. The host runs on.
+__attribute__((format(printf, 1, 2))) void wavecount_abandon(const char *format, ...);
+
+// These call the functions of the agent that started the core.
+bool wavecount_agent_send(enum wavecount_kind kind, const void *data, size_t size);
+void wavecount_agent_say(enum wavecount_kind kind, const char *text);
+
+// threads_linux_amd64.c
+
+// wavecount_prepare_threads must be called before the others, and returns 0 or an errno.
+// host_threads points to libc's count of running threads, and may be null.
+int wavecount_prepare_threads(_Atomic unsigned *host_threads);
+
+// wavecount_spawn starts a thread of our own, which may run Go. It returns 0 or an errno.
+int wavecount_spawn(void *(*body)(void *), void *argument);
+
+// wavecount_enter takes the place of crosscall2, the one function through which C calls Go.
+void wavecount_enter(void (*function)(void *), void *frame, int size, size_t context);
+
+// wavecount_is_inside reports whether the calling thread is one of ours, or is in a call into Go.
+bool wavecount_is_inside(void);
+
+// wavecount_is_called reports whether the calling thread is in a call from C into Go.
+bool wavecount_is_called(void);
+
+// wavecount_leave takes the calling thread out of a Go that has been abandoned. It returns from the
+// thread's latest call into Go, and if there is none the thread sleeps for ever.
+_Noreturn void wavecount_leave(void);
+
+// syscalls_linux_amd64.c
+
+struct wavecount_call {
+	long number, arguments[6];
+};
+
+// wavecount_start_files starts the thread that holds Go's descriptors. It returns 0 or an errno.
+int wavecount_start_files(void);
+
+// wavecount_syscall answers a system call of Go's. Like the kernel, it negates an errno.
+long wavecount_syscall(struct wavecount_call *call);
+
+// patch_linux_amd64.c
+
+// wavecount_patch_go sends Go's system calls to wavecount_syscall, and all calls into Go to
+// wavecount_enter. If it cannot, it abandons Go and returns false.
+bool wavecount_patch_go(void);
+
+// wavecount_patch_exits sends libc's _exit and execve, and the exit of a host that is written in Go,
+// to the hooks below. Where it cannot, a process that leaves that way is reported as incomplete.
+// wavecount_find_exits must have been called first, with libc's handle.
+void wavecount_find_exits(void *libc);
+void wavecount_patch_exits(void);
+
+// exit_linux_amd64.c
+
+// wavecount_finish_at_exit has the results saved before the exit handlers that exist so far run.
+void wavecount_finish_at_exit(void);
+
+// wavecount_serve_exit waits until the host is about to end, and then has Go save its results.
+void wavecount_serve_exit(void);
+
+// wavecount_release_exit lets the host end without waiting for Go any longer.
+void wavecount_release_exit(void);
+
+_Noreturn void wavecount_exit_hook(int code);
+int wavecount_execve_hook(const char *path, char *const arguments[], char *const environment[]);
+
+// thunks_linux_amd64.S, which explains each
+
+void wavecount_call_on_stack(void (*function)(void *), void *argument, void *top);
+void wavecount_fixed_syscall(void);
+void wavecount_any_syscall(void);
+void wavecount_go_exit_hook(void);
+
+#pragma GCC visibility pop
 
 #endif

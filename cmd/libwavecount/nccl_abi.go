@@ -2,15 +2,12 @@
 
 package main
 
-// #include <stdlib.h>
-// #include "nccl_event.h"
+// #include "host.h"
 import "C"
 
 import (
-	"fmt"
-	"os"
-	"runtime"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/wavecount/wavecount/counters/driver"
@@ -24,17 +21,13 @@ import (
 // This compiles only if C and Go agree on which bit of a handle is WantsStop.
 var _ = [1]struct{}{}[plugin.WantsStop-C.WAVECOUNT_WANTS_STOP]
 
-// pluginProcessors is the least GOMAXPROCS for the plugin: one each for its poller and its writer,
-// a thread of the host, and NCCL's own thread. A rank that is bound to one core would otherwise get
-// a single one, and its calls into the plugin would then wait for Go's scheduler.
-const pluginProcessors = 4
+// pluginUsed says that thePlugin has been made, or is being made.
+var pluginUsed atomic.Bool
 
 var thePlugin = sync.OnceValue(func() *plugin.Plugin {
-	if runtime.GOMAXPROCS(0) < pluginProcessors {
-		runtime.GOMAXPROCS(pluginProcessors)
-	}
+	pluginUsed.Store(true)
 	return plugin.New(plugin.Host{
-		Getenv: hostGetenv, Stderr: os.Stderr,
+		Getenv: hostGetenv, Print: notify,
 		GPU: func() (plugin.GPU, error) { return gpuevent.InUse() },
 		WatchCaptures: func() (func() error, error) {
 			if hip.Loaded() { // only NVIDIA has a way to watch captures without counting
@@ -44,13 +37,6 @@ var thePlugin = sync.OnceValue(func() *plugin.Plugin {
 		},
 	})
 })
-
-// hostGetenv reads a variable through C. [os.Getenv] would miss what the host has set at run time.
-func hostGetenv(name string) string {
-	text := C.CString(name)
-	defer C.free(unsafe.Pointer(text))
-	return C.GoString(C.getenv(text))
-}
 
 // borrow returns a C string without copying it, so the result lasts only as long as that does.
 func borrow(text *C.char) string {
@@ -66,23 +52,29 @@ func borrow(text *C.char) string {
 
 func pluginPanicked(err error) {
 	// If the panic came from making the plugin, thePlugin panics again, so we print it ourselves.
-	defer worker.Recover("the collectives plugin", func(error) { fmt.Fprintln(os.Stderr, "wavecount:", err) })
+	defer worker.Recover("the collectives plugin", func(error) { notify(err.Error()) })
 	thePlugin().Report(err)
 }
 
+// closePluginAtExit is called after the first init. Exit handlers run in reverse order, and the GPU
+// runtime has registered its own by then, so ours runs while that runtime still works.
+var closePluginAtExit = sync.OnceFunc(finishAtExit)
+
 //export wavecountNCCLInit
-func wavecountNCCLInit(version C.int, id uint64, name *C.char, ranks, rank C.int) (handle uint64, mask uint32) {
+func wavecountNCCLInit(version C.int, id C.uint64_t, name *C.char, ranks, rank C.int, mask *C.int) C.uint64_t {
+	defer closePluginAtExit()
 	defer worker.Recover("the collectives plugin's init", pluginPanicked)
 	communicator, events := thePlugin().Init(plugin.Communicator{
-		Interface: int(version), ID: id, Name: C.GoString(name), Rank: int(rank), Ranks: int(ranks),
+		Interface: int(version), ID: uint64(id), Name: C.GoString(name), Rank: int(rank), Ranks: int(ranks),
 	})
-	return uint64(communicator), uint32(events)
+	*mask = C.int(events)
+	return C.uint64_t(communicator)
 }
 
 //export wavecountNCCLStart
-func wavecountNCCLStart(communicator uint64, e *C.wavecount_event) uint64 {
+func wavecountNCCLStart(communicator C.uint64_t, e *C.wavecount_event) C.uint64_t {
 	defer worker.Recover("the collectives plugin's startEvent", pluginPanicked)
-	return uint64(thePlugin().Start(plugin.Handle(communicator), &plugin.Event{
+	return C.uint64_t(thePlugin().Start(plugin.Handle(communicator), &plugin.Event{
 		Type: plugin.Type(e.kind), Parent: plugin.Handle(e.parent), Group: plugin.Handle(e.group),
 		Captured: bool(e.captured), Stream: uintptr(e.stream),
 		Func: borrow(e.function), Datatype: borrow(e.datatype), Algorithm: borrow(e.algorithm), Protocol: borrow(e.protocol),
@@ -92,25 +84,26 @@ func wavecountNCCLStart(communicator uint64, e *C.wavecount_event) uint64 {
 }
 
 //export wavecountNCCLStop
-func wavecountNCCLStop(handle uint64) {
+func wavecountNCCLStop(handle C.uint64_t) {
 	defer worker.Recover("the collectives plugin's stopEvent", pluginPanicked)
 	thePlugin().Stop(plugin.Handle(handle))
 }
 
 //export wavecountNCCLStopChannel
-func wavecountNCCLStopChannel(handle, timer uint64) {
+func wavecountNCCLStopChannel(handle, timer C.uint64_t) {
 	defer worker.Recover("the collectives plugin's recordEventState", pluginPanicked)
-	thePlugin().StopChannel(plugin.Handle(handle), timer)
+	thePlugin().StopChannel(plugin.Handle(handle), uint64(timer))
 }
 
 //export wavecountNCCLFinalize
-func wavecountNCCLFinalize(communicator uint64) {
+func wavecountNCCLFinalize(communicator C.uint64_t) {
 	defer worker.Recover("the collectives plugin's finalize", pluginPanicked)
 	thePlugin().Finalize(plugin.Handle(communicator))
 }
 
-//export wavecountNCCLExit
-func wavecountNCCLExit() {
+func closePlugin() {
 	defer worker.Recover("the collectives plugin's exit handler", pluginPanicked)
-	thePlugin().Close()
+	if pluginUsed.Load() {
+		thePlugin().Close()
+	}
 }

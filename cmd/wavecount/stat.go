@@ -11,8 +11,8 @@ import (
 
 	"github.com/wavecount/wavecount/cmd/wavecount/internal/passes"
 	"github.com/wavecount/wavecount/cmd/wavecount/internal/stat"
+	"github.com/wavecount/wavecount/internal/agent"
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/inject"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/result"
 	"github.com/wavecount/wavecount/internal/result/format"
@@ -93,7 +93,7 @@ func (s *statCommand) run(cmd *cobra.Command, args []string) error {
 		return cli.Usage(err)
 	}
 	// The environment is taken now, since opening a driver may add to it.
-	s.options.Command, s.options.Env = args, inject.TakeEnviron()
+	s.options.Command, s.options.Env = args, agent.TakeEnviron()
 	s.options.Streams = stat.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
 
 	plan := s.plan

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wavecount/wavecount/internal/inject/injecttest"
+	"github.com/wavecount/wavecount/internal/agent/agenttest"
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
@@ -38,7 +38,7 @@ func TestStatOnNVIDIA(t *testing.T) {
 	if _, err := cuda.Init(); err != nil {
 		testenv.NoHardware(t, "cuda", err)
 	}
-	rig := statRig{"WAVECOUNT_LIB=" + injecttest.Library(t)}
+	rig := statRig{"WAVECOUNT_LIB=" + agenttest.Library(t)}
 
 	t.Run("CUDA", func(t *testing.T) {
 		program := filepath.Join(t.TempDir(), "program")

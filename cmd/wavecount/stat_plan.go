@@ -11,12 +11,16 @@ import (
 	"github.com/wavecount/wavecount/cmd/wavecount/internal/passes"
 	"github.com/wavecount/wavecount/cmd/wavecount/internal/stat"
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/agent"
 	"github.com/wavecount/wavecount/internal/cli"
 	"github.com/wavecount/wavecount/internal/collective"
-	"github.com/wavecount/wavecount/internal/inject"
+	"github.com/wavecount/wavecount/internal/result"
 )
 
 const emuIsBlind = "nothing was counted: emu, the software GPU, lives inside one Go program and sees no other process"
+
+const serializingWarning = "warning: counting each kernel apart runs them one at a time and slows every launch, " +
+	"so a program that times its kernels, as Triton's autotuner does, may choose other ones"
 
 // plan opens the backend and fills in what is to be counted. Release closes the backend.
 func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
@@ -32,7 +36,8 @@ func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.options.Kernels || request.Filtered() {
+	rows := s.options.Kernels || request.Filtered()
+	if rows {
 		if s.Mode == counters.Sampling {
 			return nil, cli.Usage(errors.New("sampling mode cannot tell kernels apart, as --kernels and kernel filters must; use --mode intercept"))
 		}
@@ -47,7 +52,7 @@ func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
 	release = func() { _ = session.Close() }
 	s.options.Plan, err = stat.NewPlan(cmd.Context(), session.Library, request, cmd.ErrOrStderr())
 	if err == nil && session.Mode() == counters.Intercept {
-		if s.options.Library, err = inject.FindLibrary(); err != nil {
+		if err = s.findFiles(cmd); err != nil {
 			err = fmt.Errorf("intercept mode loads a library into the command, and --mode sampling does not: %w", err)
 		}
 	}
@@ -58,16 +63,28 @@ func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
 	if session.Emu != nil {
 		s.options.Plan.Blind = emuIsBlind
 	}
+	// The ranks of a job leave the warning to the first, so that it is printed once.
+	if rank, _, _ := result.Rank(); rows && session.Emu == nil && rank == 0 {
+		cmd.PrintErrln(serializingWarning)
+	}
 	return release, nil
+}
+
+// findFiles fills in what is loaded into the command, unless that has been done.
+func (s *statCommand) findFiles(cmd *cobra.Command) (err error) {
+	if s.options.Files.Core == "" {
+		s.options.Files, err = agent.Find(func(err error) { cmd.PrintErrln("warning:", err) })
+	}
+	return err
 }
 
 // planCollectives takes the place of plan with --collectives. That flag by itself leaves the GPU's
 // counters alone, so they are planned only if another flag asks for them.
 func (s *statCommand) planCollectives(cmd *cobra.Command) (release func(), err error) {
-	if s.options.Library, err = inject.FindLibrary(); err != nil {
+	if err = s.findFiles(cmd); err != nil {
 		return nil, fmt.Errorf("--collectives loads a plugin into the command: %w", err)
 	}
-	if other := os.Getenv(collective.PluginVariable); other != "" && other != s.options.Library {
+	if other := os.Getenv(collective.PluginVariable); other != "" && !s.options.Files.Has(other) {
 		return nil, cli.Usage(fmt.Errorf("NCCL and RCCL load one profiler, and %s names %q; unset it", collective.PluginVariable, other))
 	}
 	if !slices.ContainsFunc([]string{"events", "pmc", "input", "kernels", "interval", "mode"}, cmd.Flags().Changed) {

@@ -6,8 +6,8 @@ import (
 	"github.com/wavecount/wavecount/internal/core/number"
 )
 
-// Unfinished is the problem of a process that has not run its exit handlers.
-const Unfinished = "it was killed, left through _exit or exec, or outlived the command, so its last kernels may be missing"
+// Unfinished is the problem of a process that has not saved its results.
+const Unfinished = "it was killed, left without notice, or outlived the command, so its last kernels may be missing"
 
 // Manifest is the record of one call of `wavecount stat`: what it set out to count, and what
 // became of each process. From it a report knows which summaries there should be.

@@ -1,6 +1,16 @@
-// A tool library that passes the SDK's call on to the test that loaded it.
-void *(*forward)(void);
+// This is the agent's part for ROCm. In place of the core, it calls the test that loaded it.
+#include "../../internal/agent/c/rocm.c"
+#include "../../internal/agent/c/settings.c"
 
-void set_forward(void *(*to)(void)) { forward = to; }
+static struct wavecount_core core;
 
-void *rocprofiler_configure(void) { return forward(); }
+void set_attach(void (*attach)(char *, struct wavecount_rocm *)) { core.attach_rocm = attach; }
+
+bool wavecount_connect(void) { return true; }
+
+const struct wavecount_core *wavecount_start_core(void) { return &core; }
+
+void wavecount_say(enum wavecount_kind kind, const char *text) {
+  (void)kind, (void)text;
+  abort();
+}

@@ -181,7 +181,7 @@ func TestCallsMatchTheHeaders(t *testing.T) {
 				at = 2
 			} else if f, ok := call.Fun.(*ast.SelectorExpr); ok && (f.Sel.Name == "Get" || f.Sel.Name == "GetLast") {
 				added = 1
-			} else if !ok || f.Sel.Name != "Call" && f.Sel.Name != "Text" {
+			} else if !ok || f.Sel.Name != "Call" && f.Sel.Name != "configure" && f.Sel.Name != "Text" {
 				continue
 			}
 			if field, ok := call.Args[at].(*ast.SelectorExpr); ok {

@@ -43,10 +43,9 @@ var (
 	traceGuardEntry uintptr
 	traceGuardArgs  struct{ pid, target uintptr }
 
-	// tableGuard protects onTable, and in a child calls the C function forked, unless that is 0.
-	// The SDK may load its tools before main, so a program can fork before HIP starts.
+	// tableGuard protects onTable, since a program can fork before HIP starts.
 	tableGuardEntry uintptr
-	tableGuardArgs  struct{ pid, target, forked uintptr }
+	tableGuardArgs  struct{ pid, target uintptr }
 )
 
 // watchTables asks the SDK to call onTable when HSA or HIP starts. Each then hands the SDK its
@@ -59,13 +58,18 @@ func (t *Tool) watchTables() error {
 // exit handler of the SDK calls Go.
 var result configureResult
 
-func resultAddress() uintptr { return uintptr(unsafe.Pointer(&result)) }
-
-func onConfigure(_ uint32, _ *byte, _ uint32, _ uintptr) uintptr { return resultAddress() }
+func onConfigure(_ uint32, _ *byte, _ uint32, _ uintptr) uintptr {
+	return uintptr(unsafe.Pointer(&result))
+}
 
 func onInitialize(_, _ uintptr) int32 {
 	t := current.Load()
-	t.setUpErr = worker.Guard("the initialize callback", t.setUp)
+	t.setUpErr = worker.Guard("the initialize callback", func() error {
+		if err := t.watchTables(); err != nil {
+			return err
+		}
+		return t.setUp(directConfigurer{t.library})
+	})
 	return 0
 }
 

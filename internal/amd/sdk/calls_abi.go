@@ -20,9 +20,9 @@ func (l *library) Now() (uint64, error) {
 }
 
 // trace asks the SDK to call onTrace6 or onTrace7 for some operations of one kind.
-func (l *library) trace(context, kind uintptr, operations ...int32) error {
-	return l.Call("rocprofiler_configure_callback_tracing_service", context, kind,
-		uintptr(unsafe.Pointer(&operations[0])), uintptr(len(operations)), traceGuardEntry, uintptr(unsafe.Pointer(&traceGuardArgs)))
+func trace(c configurer, context, kind uintptr, operations ...int32) error {
+	return c.configure("rocprofiler_configure_callback_tracing_service", context, number(kind), array(operations), number(uintptr(len(operations))),
+		callback(traceGuardEntry), callbackData(uintptr(unsafe.Pointer(&traceGuardArgs))))
 }
 
 // Counter describes the counter that has one of the [GPU.CounterIDs].

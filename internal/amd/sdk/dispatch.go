@@ -26,18 +26,19 @@ type Observer interface {
 	Failed(err error)
 }
 
-func (t *Tool) setUpDispatch(tracing uintptr) (err error) {
-	if err := t.trace(tracing, tracingCodeObject, kernelSymbolRegister); err != nil {
+func (t *Tool) setUpDispatch(c configurer) (err error) {
+	if err := trace(c, t.tracing, tracingCodeObject, kernelSymbolRegister); err != nil {
 		return err
 	}
-	t.counting, err = t.Get("rocprofiler_create_context")
+	t.counting, err = c.newContext()
 	if err != nil {
 		return err
 	}
-	if err := t.trace(t.counting, tracingKernelDispatch, kernelDispatchComplete); err != nil {
+	if err := trace(c, t.counting, tracingKernelDispatch, kernelDispatchComplete); err != nil {
 		return err
 	}
-	return t.Call("rocprofiler_configure_callback_dispatch_counting_service", t.counting, callbacks.dispatch, 0, callbacks.record, 0)
+	return c.configure("rocprofiler_configure_callback_dispatch_counting_service", t.counting,
+		callback(callbacks.dispatch), callbackData(0), callback(callbacks.record), callbackData(0))
 }
 
 var errTaken = &driver.Error{

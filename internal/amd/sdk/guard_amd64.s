@@ -33,12 +33,6 @@ TEXT tableGuard<>(SB), NOSPLIT|NOFRAME, $0
 	JMP  AX
 
 forked:
-	MOVQ  16(R9), AX
-	TESTQ AX, AX
-	JEQ   done
-	JMP   AX
-
-done:
 	RET
 
 GLOBL ·tableGuardEntry(SB), RODATA, $8

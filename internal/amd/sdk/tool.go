@@ -33,6 +33,7 @@ type Tool struct {
 	// forcing is set while Register is calling rocprofiler_force_configure. If HSA hands over its
 	// table of functions during that call, it was already running.
 	forcing     atomic.Bool
+	tracing     uintptr // the context that traces HIP's calls and the loading of kernels
 	counting    uintptr // the context that counts the dispatches of all GPUs
 	dispatchErr atomic.Pointer[error]
 	// switching is held while any context starts or stops. The SDK is not safe otherwise: two
@@ -84,32 +85,32 @@ func Register(mode driver.Mode) (*Tool, error) {
 	return t, nil
 }
 
-// Host makes the Tool in a shared library that the SDK has loaded into a program. The library's
-// rocprofiler_configure function calls Host and returns its result, or null after an error.
+// Host makes the Tool, in intercept mode, in a program into which the SDK has loaded the agent. The
+// agent calls it as HSA starts, with what it has made from the [Recipe], and then passes on the
+// SDK's callbacks. The first of those is the one that announces HSA.
 //
-// ready runs once HSA has started, before the first dispatch, on the thread that is starting HIP.
-// It can open the rocm driver and start counting in the given mode, but must not call HIP.
-//
-// If HSA starts in a forked child instead, nothing is counted there, and the C function forked is
-// called with no arguments, unless it is 0.
-func Host(mode driver.Mode, ready func(), forked uintptr) (uintptr, error) {
+// ready runs in that callback, before the first dispatch, on the thread that is starting HIP. It
+// can open the rocm driver and start counting, but must not call HIP.
+func Host(prepared *Prepared, ready func()) error {
 	// Waiting for the lock could deadlock, because the SDK may be calling us from inside Register.
 	if !registering.TryLock() {
-		return 0, errRegistered
+		return errRegistered
 	}
 	defer registering.Unlock()
 	if current.Load() != nil {
-		return 0, errRegistered
+		return errRegistered
 	}
 	lib, ok := dl.Loaded(sonames...)
 	if !ok {
-		return 0, errors.New("rocprofiler_configure was called, but rocprofiler-sdk is not loaded")
+		return errors.New("rocprofiler_configure was called, but rocprofiler-sdk is not loaded")
 	}
-	if _, err := newTool(lib, mode, ready); err != nil {
-		return 0, err
+	t, err := newTool(lib, driver.Intercept, ready)
+	if err != nil {
+		return err
 	}
-	tableGuardArgs.forked = forked
-	return resultAddress(), nil
+	prepared.adoptTableCallback()
+	t.setUpErr = t.setUp(&adopter{library: t.library, prepared: prepared})
+	return nil
 }
 
 var errRegistered = &driver.Error{Kind: driver.ErrBusy, Detail: "wavecount has already registered with rocprofiler-sdk"}
@@ -126,31 +127,32 @@ func newTool(lib *dl.Library, mode driver.Mode, ready func()) (*Tool, error) {
 	return t, nil
 }
 
-// setUp makes every context that the process will need, since the SDK allows
-// that only while it initializes its tools.
-func (t *Tool) setUp() error {
-	if err := t.watchTables(); err != nil {
-		return err
-	}
+// setUp makes every context that the process will need, and starts the one that traces.
+func (t *Tool) setUp(c configurer) error {
 	if err := t.listGPUs(); err != nil {
 		return err
 	}
-	tracing, err := t.Get("rocprofiler_create_context")
+	if err := t.configureServices(c); err != nil {
+		return err
+	}
+	return t.start(t.tracing)
+}
+
+// configureServices makes the calls that the SDK allows only while it initializes its tools. In
+// intercept mode they must all go through c, and be the same on every machine: see [Recipe].
+func (t *Tool) configureServices(c configurer) (err error) {
+	t.tracing, err = c.newContext()
 	if err != nil {
 		return err
 	}
-	if err := t.trace(tracing, tracingHIPRuntime, tracedCalls...); err != nil {
+	if err := trace(c, t.tracing, tracingHIPRuntime, tracedCalls...); err != nil {
 		return err
 	}
 	if t.Mode == driver.Intercept {
-		err = t.setUpDispatch(tracing)
-	} else {
-		t.setUpSampling()
+		return t.setUpDispatch(c)
 	}
-	if err != nil {
-		return err
-	}
-	return t.start(tracing)
+	t.setUpSampling()
+	return nil
 }
 
 func (t *Tool) start(context uintptr) error {

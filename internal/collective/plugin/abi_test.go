@@ -18,7 +18,7 @@ import (
 )
 
 // includeABI finds nccl_abi.h, which the plugin and the host are both built with.
-const includeABI = "-I../../../cmd/libwavecount"
+const includeABI = "-I../../agent/c"
 
 // The table comes from the debug information of NCCL's own headers.
 func TestLayoutsMatchNCCLs(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/wavecount/wavecount/internal/agent/agenttest"
 	"github.com/wavecount/wavecount/internal/collective"
-	"github.com/wavecount/wavecount/internal/inject/injecttest"
 )
 
 // built holds what is compiled once for all the tests.
@@ -50,7 +50,7 @@ func once(tb testing.TB, name string, build func(path string)) string {
 func library(tb testing.TB) string {
 	tb.Helper()
 	return once(tb, "libwavecount.so", func(path string) {
-		data, err := os.ReadFile(injecttest.Library(tb))
+		data, err := os.ReadFile(agenttest.Library(tb))
 		require.NoError(tb, err)
 		require.NoError(tb, os.WriteFile(path, data, 0o755))
 	})

@@ -1,5 +1,5 @@
 // Package plugin is the profiler plugin for NCCL and RCCL, without its C entry points, which are in
-// cmd/libwavecount. Below, "NCCL" means both libraries, since they have the same interface.
+// the agent. Below, "NCCL" means both libraries, since they have the same interface.
 //
 // NCCL moves data among a job's ranks. A communicator is a set of ranks that work together, and a
 // call is one collective (such as AllReduce), send or receive on it. NCCL announces each call to
@@ -22,7 +22,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -59,8 +58,9 @@ type GPU interface {
 // Host is what the plugin needs from the process that loaded it.
 type Host struct {
 	Getenv func(string) string
-	Stderr io.Writer
-	GPU    func() (GPU, error)
+	// Print shows the user a line of text.
+	Print func(line string)
+	GPU   func() (GPU, error)
 	// WatchCaptures reports graph captures to package capture until release is called.
 	WatchCaptures func() (release func() error, err error)
 }
@@ -145,9 +145,7 @@ func (p *Plugin) Report(err error) {
 	}
 }
 
-func (p *Plugin) print(text string) {
-	fmt.Fprintf(p.host.Stderr, "wavecount: %s\n", safetext.Clean(text))
-}
+func (p *Plugin) print(text string) { p.host.Print(safetext.Clean(text)) }
 
 func (p *Plugin) newHandle() Handle { return Handle(p.serial.Add(uint64(serialStep))) }
 

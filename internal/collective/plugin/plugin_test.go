@@ -85,7 +85,7 @@ func newRig(t *testing.T, adjust func(*settings), env ...string) *rig {
 	r := &rig{t: t, device: eventtest.New(t)}
 	r.queue = r.device.Held()
 	r.Plugin = start(Host{
-		Stderr: r, GPU: func() (GPU, error) { return r, nil },
+		Print: func(line string) { fmt.Fprintln(r, "wavecount:", line) }, GPU: func() (GPU, error) { return r, nil },
 		WatchCaptures: func() (func() error, error) { return func() error { return r.watch(-1) }, r.watch(1) },
 	}, s)
 	r.context, r.mask = r.Init(Communicator{Interface: 6, ID: 7, Ranks: 4})

@@ -46,7 +46,7 @@ var layers = [][]string{
 	{"internal/kernels", "internal/timing"},
 	{"internal/collective", "span"},
 	{"internal/result"},
-	{"internal/cli", "internal/inject", "counters/export"},
+	{"internal/cli", "internal/agent", "counters/export"},
 	{"cmd/wavecount", "cmd/vecadd-repro", "cmd/libwavecount", "bench", "examples", "internal/rules"},
 }
 

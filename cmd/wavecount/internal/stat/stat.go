@@ -1,9 +1,9 @@
 // Package stat runs a command and counts what it does on the GPUs.
 //
 // In sampling mode the counting is done here, and in intercept mode inside the command's
-// processes. Either way an [inject.Meter] writes the counts to the result folder, and says how it
-// is getting on through journal entries. This package turns those entries into the job's
-// manifest. It then hands the folder to package report, just as `wavecount report` would.
+// processes. Either way an [agent.Meter] writes the counts to the result folder, and says how it
+// is getting on in messages. This package turns those messages into the job's manifest. It then
+// hands the folder to package report, just as `wavecount report` would.
 package stat
 
 import (
@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/agent"
 	"github.com/wavecount/wavecount/internal/collective"
 	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/result"
@@ -33,9 +34,9 @@ type Options struct {
 
 	// Plan may be nil, and then the command runs with nothing counted.
 	Plan *Plan
-	// Library is the path of libwavecount, which intercept mode and Collectives need.
-	Library string
-	// Collectives loads the library as the profiler plugin of NCCL and RCCL.
+	// Files are what intercept mode and Collectives load into the command.
+	Files agent.Files
+	// Collectives loads the agent as the profiler plugin of NCCL and RCCL.
 	Collectives bool
 	// Kernels asks for per-kernel rows. A pass that has a kernel filter gets them in any case.
 	Kernels bool
@@ -53,7 +54,7 @@ type Options struct {
 type measurement struct {
 	Options
 	path     string // The file of the command.
-	scratch  string // A temporary folder for the journals.
+	scratch  string // A temporary folder for the collector's socket.
 	results  string // The result folder, which is in scratch unless the user named one.
 	manifest *result.Manifest
 	signals  *relay
@@ -86,7 +87,7 @@ func Measure(ctx context.Context, o Options) (_ *report.Report, err error) {
 	}
 	if o.Collectives {
 		m.Env = append(slices.Clip(m.Env),
-			collective.PluginVariable+"="+m.Library, collective.DirVariable+"="+m.results, collective.JobVariable+"="+m.manifest.Job)
+			collective.PluginVariable+"="+m.Files.Agent, collective.DirVariable+"="+m.results, collective.JobVariable+"="+m.manifest.Job)
 	}
 
 	err = m.runAll(ctx)

@@ -126,7 +126,7 @@ static void unchanged(void) {
   pthread_sigmask(SIG_SETMASK, NULL, &mask);
   for (int s = 1; s < 32; s++) {
     sigaction(s, NULL, &after);
-    CHECK(s == SIGSEGV || s == SIGBUS || s == SIGFPE || after.sa_handler == before[s].sa_handler);
+    CHECK(s == SIGKILL || s == SIGSTOP || (after.sa_handler == before[s].sa_handler && after.sa_flags == before[s].sa_flags));
     CHECK(sigismember(&mask, s) == (s == SIGCHLD));
   }
 }
@@ -184,7 +184,6 @@ int main(int argc, char **argv) {
     else if (!strcmp(step, "raise")) raise(n);
     else if (!strcmp(step, "crash")) *(volatile int *)(size_t)n = 1;
     else if (!strcmp(step, "exit")) exit(n);
-    else if (!strcmp(step, "_exit")) _exit(n);
     else CHECK(!"a known step");
   }
 #ifdef WITH_MPI

@@ -1,49 +1,41 @@
-//go:build cgo
-
 // These are the entry points of the RCCL and NCCL profiler plugin. Each returns success whatever
 // happens, because the job must go on. Also, if an init fails, NCCL unloads the plugin even while
 // other communicators are still using it.
-#include "_cgo_export.h"
-#include "host.h"
+#define _GNU_SOURCE
+#include "agent.h"
 #include "nccl_abi.h"
-#include "nccl_event.h"
 
-#include <pthread.h>
-#include <stdlib.h>
-
-static void at_exit(void) {
-	if (wavecount_is_owner())
-		wavecountNCCLExit();
-}
-
-// Exit handlers run in reverse order. The GPU runtime has registered its own by the first init, so
-// ours runs while that runtime still works.
-static void register_at_exit(void) { atexit(at_exit); }
+// This is the core, once it has started.
+static const struct wavecount_core *_Atomic plugin;
 
 static ncclResult_t init(int version, void **context, uint64_t id, int *mask, const char *name, int ranks, int rank) {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	if (!context || !mask)
 		return ncclSuccess;
-	struct wavecountNCCLInit_return answer = {0};
-	if (wavecount_may_enter()) {
-		answer = wavecountNCCLInit(version, id, (char *)name, ranks, rank);
-		pthread_once(&once, register_at_exit);
+	uint64_t communicator = 0;
+	int events = 0;
+	const struct wavecount_core *core = wavecount_start_core();
+	if (core) {
+		plugin = core;
+		communicator = core->nccl_init(version, id, (char *)name, ranks, rank, &events);
 	}
-	*context = (void *)(uintptr_t)answer.r0;
+	*context = (void *)(uintptr_t)communicator;
 	// All communicators share the mask, and other threads are reading it.
-	__atomic_store_n(mask, (int)answer.r1, __ATOMIC_RELAXED);
+	__atomic_store_n(mask, events, __ATOMIC_RELAXED);
 	return ncclSuccess;
 }
 
 static ncclResult_t init_v4(void **context, int *mask, const char *name, uint64_t id, int nodes, int ranks, int rank, ncclDebugLogger_t log) {
+	(void)nodes, (void)log;
 	return init(4, context, id, mask, name, ranks, rank);
 }
 
 static ncclResult_t init_v5(void **context, uint64_t id, int *mask, const char *name, int nodes, int ranks, int rank, ncclDebugLogger_t log) {
+	(void)nodes, (void)log;
 	return init(5, context, id, mask, name, ranks, rank);
 }
 
 static ncclResult_t init_v6(void **context, uint64_t id, int *mask, const char *name, int nodes, int ranks, int rank, ncclDebugLogger_t log) {
+	(void)nodes, (void)log;
 	return init(6, context, id, mask, name, ranks, rank);
 }
 
@@ -64,16 +56,16 @@ static ncclResult_t init_v6(void **context, uint64_t id, int *mask, const char *
 		e.channel = d->kernelCh.channelId, e.timer = d->kernelCh.pTimer; \
 		break;
 
-// may_start reports whether an event can be passed to Go. It clears the handle first, so that NCCL
+// may_start reports whether an event can be passed to the core. It clears the handle first, so that NCCL
 // never keeps an uninitialized one.
 static bool may_start(void *context, void **handle, const void *descriptor) {
 	if (handle)
 		*handle = NULL;
-	return context && handle && descriptor && wavecount_may_enter();
+	return context && handle && descriptor && plugin;
 }
 
 static ncclResult_t start(void *context, void **handle, wavecount_event *e) {
-	*handle = (void *)(uintptr_t)wavecountNCCLStart((uintptr_t)context, e);
+	*handle = (void *)(uintptr_t)plugin->nccl_start((uintptr_t)context, e);
 	return ncclSuccess;
 }
 
@@ -127,20 +119,20 @@ static ncclResult_t start_v6(void *context, void **handle, ncclProfilerEventDesc
 }
 
 static ncclResult_t stop(void *handle) {
-	if ((uintptr_t)handle & WAVECOUNT_WANTS_STOP && wavecount_may_enter())
-		wavecountNCCLStop((uintptr_t)handle);
+	if ((uintptr_t)handle & WAVECOUNT_WANTS_STOP && plugin)
+		plugin->nccl_stop((uintptr_t)handle);
 	return ncclSuccess;
 }
 
 static ncclResult_t record_state(void *handle, ncclProfilerEventState_t state, ncclProfilerEventStateArgs_t *args) {
-	if (state == ncclProfilerKernelChStop && handle && args && wavecount_may_enter())
-		wavecountNCCLStopChannel((uintptr_t)handle, args->kernelCh.pTimer);
+	if (state == ncclProfilerKernelChStop && handle && args && plugin)
+		plugin->nccl_stop_channel((uintptr_t)handle, args->kernelCh.pTimer);
 	return ncclSuccess;
 }
 
 static ncclResult_t finalize(void *context) {
-	if (context && wavecount_may_enter())
-		wavecountNCCLFinalize((uintptr_t)context);
+	if (context && plugin)
+		plugin->nccl_finalize((uintptr_t)context);
 	return ncclSuccess;
 }
 

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wavecount/wavecount/internal/agent/agenttest"
 	"github.com/wavecount/wavecount/internal/amd/amdtest"
-	"github.com/wavecount/wavecount/internal/inject/injecttest"
 	"github.com/wavecount/wavecount/internal/nvidia/nvidiatest"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
@@ -46,7 +46,7 @@ func (r amdRig) on(t *testing.T, m amdtest.Machine) statRig {
 
 func TestStatOnTheStandIns(t *testing.T) {
 	r := amdRig{
-		library: "WAVECOUNT_LIB=" + injecttest.Library(t),
+		library: "WAVECOUNT_LIB=" + agenttest.Library(t),
 		program: amdtest.Program(t, amdtest.ROCm70, "testdata/stat/program.c"),
 	}
 	r.statRig = r.on(t, amdtest.Machine{})
@@ -69,7 +69,7 @@ func (r amdRig) alone(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "results")
 	got := r.json(t, 3, "--kernels", "-e", "SQ_WAVES,GPUBusy", "-o", dir, "--", r.program, "add=3", "fork=5", "spin=10", "exit=3")
 	assert.Equal(t, "last sum 131070\n", got.stdout)
-	assert.Empty(t, got.stderr)
+	assert.Equal(t, serializingWarning+"\n", got.stderr)
 	for _, result := range []statResult{got, reportOf(t, dir)} {
 		assert.Equal(t, counts{sqWaves: 3*addWaves + 10*spinWaves, "rocm:::GPUBusy:device=0": 90}, result.totals())
 		assert.Equal(t, counts{"vecadd": 3, "spin": 10}, result.launches())
@@ -110,6 +110,7 @@ func (r amdRig) underMPI(t *testing.T) {
 	assert.Equal(t, 4, strings.Count(got.stdout, "last sum 131070"))
 	assert.Contains(t, got.stdout, "rank 3, rocm")
 	assert.NotContains(t, got.stdout, "INCOMPLETE")
+	assert.Equal(t, 1, strings.Count(got.stderr, serializingWarning))
 	check(reportOf(t, dir))
 
 	dir = t.TempDir()
@@ -126,7 +127,7 @@ func (r amdRig) children(t *testing.T) {
 func (r amdRig) passes(t *testing.T) {
 	const tooMany = "TCC_HIT,TCC_MISS,FETCH_SIZE,WRITE_SIZE"
 	got := r.json(t, 0, "--kernels", "--pmc", "SQ_WAVES,"+tooMany, r.program, "add=1")
-	assert.Equal(t, "wavecount: pass 1 of 2\nwavecount: pass 2 of 2\n", got.stderr)
+	assert.Equal(t, serializingWarning+"\nwavecount: pass 1 of 2\nwavecount: pass 2 of 2\n", got.stderr)
 	assert.Len(t, got.totals(), 5)
 	assert.InDelta(t, 256, got.totals()["rocm:::WRITE_SIZE:device=0"], 0)
 	assert.Equal(t, counts{"vecadd": 1}, got.launches())
@@ -204,7 +205,7 @@ func (r amdRig) lostCounts(t *testing.T) {
 }
 
 func (r amdRig) suddenEnds(t *testing.T) {
-	for ending, code := range map[string]int{"_exit=5": 5, "raise=9": 128 + 9, "raise=15": 128 + 15, "crash=8": 128 + int(syscall.SIGSEGV)} {
+	for ending, code := range map[string]int{"raise=9": 128 + 9, "raise=15": 128 + 15, "crash=8": 128 + int(syscall.SIGSEGV)} {
 		dir := t.TempDir()
 		cmd := r.command(t, intercept, "-e", "SQ_WAVES", "-I", "10ms", "-o", dir, r.program, "add=1", "read", ending)
 		input, err := cmd.StdinPipe()
@@ -232,9 +233,8 @@ func (r amdRig) hostUnchanged(t *testing.T) {
 func (r amdRig) loadedEarly(t *testing.T) {
 	got := r.json(t, 0, intercept, "-e", "SQ_WAVES", r.program, "load", "worker=2", "add=1")
 	assert.Equal(t, "last sum 131070\nlast sum 131070\n", got.stdout)
-	assert.Equal(t, counts{sqWaves: addWaves}, got.totals())
-	assert.True(t, got.Incomplete)
-	assert.Contains(t, got.notes(), "forked without exec")
+	assert.Equal(t, counts{sqWaves: 3 * addWaves}, got.totals())
+	assert.False(t, got.Incomplete, got.notes())
 
 	got = r.json(t, 0, intercept, "-e", "SQ_WAVES", r.program, "load", "profiled=5000")
 	assert.Equal(t, counts{sqWaves: 5000 * spinWaves}, got.totals())

@@ -1,10 +1,12 @@
-package inject
+package agent
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,30 +20,31 @@ import (
 )
 
 const (
-	// stopWait bounds how long Stop waits for kernels that still run.
-	stopWait = 10 * time.Second
 	// Counts are saved every hundredth of the time so far, within these bounds.
 	minSavePeriod, maxSavePeriod = 100 * time.Millisecond, 5 * time.Second
+	// Snapshots are at least snapshotPeriod apart, and restPerSnapshot times as long as one takes.
+	snapshotPeriod  = 10 * time.Millisecond
+	restPerSnapshot = 50
 )
 
 // Meter serves a Request in one process, in either mode.
 type Meter struct {
 	set      *counters.EventSet
 	recorder *record.Recorder
-	tell     func(Entry)
+	tell     func(Message)
+	began    time.Time
 
-	cancel  context.CancelFunc
-	saver   sync.WaitGroup
+	savers  *worker.Group
 	failure sync.Once
 }
 
 // Start begins counting. It calls tell with each interval and problem, from any goroutine.
-func Start(ctx context.Context, lib *counters.Library, r Request, tell func(Entry)) (*Meter, error) {
+func Start(ctx context.Context, lib *counters.Library, r Request, tell func(Message)) (*Meter, error) {
 	groups, err := r.byDevice(ctx, lib)
 	if err != nil {
 		return nil, err
 	}
-	m := &Meter{tell: tell}
+	m := &Meter{tell: tell, began: time.Now()}
 	options := r.options(tell)
 	err = m.start(ctx, lib, options, groups)
 	if err != nil && len(groups) > 1 {
@@ -59,11 +62,8 @@ func Start(ctx context.Context, lib *counters.Library, r Request, tell func(Entr
 	}
 
 	m.save()
-	ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	m.saver.Go(func() {
-		defer worker.Recover("the meter", m.fail)
-		m.keepSaving(ctx)
-	})
+	m.savers = worker.NewGroup(m.fail)
+	m.savers.Go("the meter", m.keepSaving)
 	return m, nil
 }
 
@@ -97,10 +97,10 @@ func (r Request) byDevice(ctx context.Context, lib *counters.Library) ([][]strin
 }
 
 // options returns the settings of the recorder that serves the request.
-func (r Request) options(tell func(Entry)) record.Options {
+func (r Request) options(tell func(Message)) record.Options {
 	o := record.Options{Dir: r.Results, ID: r.ID, Job: r.Job, Run: r.Run, Pass: r.Pass, Program: r.Program, Interval: r.Interval}
 	o.OnInterval = func(i sample.Interval, values []result.Reading) {
-		tell(Entry{Interval: &Interval{Start: i.Start, End: i.End, Values: values}})
+		tell(Message{Kind: KindInterval, Interval: &Interval{Start: i.Start, End: i.End, Values: values}})
 	}
 	if r.Rows {
 		o.Kernels = &counters.KernelOptions{Include: r.Filter.Include, Exclude: r.Filter.Exclude}
@@ -146,7 +146,6 @@ func (m *Meter) fail(err error) {
 // It does not Read. On NVIDIA a Read holds back new launches until the running kernels end, which
 // would deadlock a kernel that waits for a later launch.
 func (m *Meter) keepSaving(ctx context.Context) {
-	began := time.Now()
 	timer := time.NewTimer(minSavePeriod)
 	defer timer.Stop()
 	for {
@@ -155,9 +154,13 @@ func (m *Meter) keepSaving(ctx context.Context) {
 			return
 		case <-timer.C:
 			m.save()
-			timer.Reset(min(max(time.Since(began)/100, minSavePeriod), maxSavePeriod))
+			timer.Reset(m.savePeriod())
 		}
 	}
+}
+
+func (m *Meter) savePeriod() time.Duration {
+	return min(max(time.Since(m.began)/100, minSavePeriod), maxSavePeriod)
 }
 
 // save writes a checkpoint.
@@ -167,23 +170,54 @@ func (m *Meter) save() {
 	}
 }
 
-// catchUp reads the set and then writes a checkpoint. Call it only when no kernel is running.
-func (m *Meter) catchUp() {
+// SendSnapshots passes a snapshot to send whenever counts have arrived, until the meter stops. They
+// come far more often than a disk could take checkpoints. Send reports whether it took the message.
+func (m *Meter) SendSnapshots(send func(Message) bool) {
+	m.savers.Go("the meter's snapshots", func(ctx context.Context) {
+		var sent record.Progress
+		timer := time.NewTimer(snapshotPeriod)
+		defer timer.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-timer.C:
+			}
+			began := time.Now()
+			if now := m.recorder.Progress(); !now.Equal(sent) && m.sendSnapshot(send) {
+				sent = now
+			}
+			// A process with many kernels has long snapshots, which must not take much of its time.
+			timer.Reset(min(max(restPerSnapshot*time.Since(began), snapshotPeriod), m.savePeriod()))
+		}
+	})
+}
+
+func (m *Meter) sendSnapshot(send func(Message) bool) bool {
+	var summary strings.Builder
+	taken := time.Now()
+	if err := m.recorder.Snapshot(&summary); err != nil {
+		return false // A failure that lasts is reported by the next checkpoint, or by Stop.
+	}
+	return send(Message{Kind: KindSnapshot, Snapshot: &Snapshot{Folder: filepath.Base(m.recorder.Dir()), Taken: taken, Summary: summary.String()}})
+}
+
+// CatchUp reads the set and then writes a checkpoint. Call it only when no kernel is running.
+func (m *Meter) CatchUp() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	_, _ = m.set.ReadSums(ctx) // The checkpoint reports any failure that lasts.
 	m.save()
 }
 
-// Stop waits a bounded time for the kernels that still run, and writes the results.
-func (m *Meter) Stop() {
-	ctx, cancel := context.WithTimeout(context.Background(), stopWait)
+// Stop waits at most the given time for the kernels that still run, and writes the results.
+func (m *Meter) Stop(wait time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
-	m.cancel()
-	m.saver.Wait()
+	_ = m.savers.Join(ctx) // The recorder waits for a checkpoint that is still under way.
 	_, err := m.recorder.Stop(ctx)
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("kernels still ran, or had faulted, %v after the program's end: %w", stopWait, err)
+		err = fmt.Errorf("kernels still ran, or had faulted, %v after the program's end: %w", wait, err)
 	}
 	if err != nil {
 		m.fail(err)

@@ -1,10 +1,4 @@
-// Package inject counts inside a program that knows nothing of wavecount.
-//
-// `wavecount stat` puts a [Request] in the program's environment, and has the GPU runtime load
-// libwavecount. In each process that starts a runtime, a [Guest] then runs a [Meter]. The meter
-// writes its counts to the result folder, and its state to a journal that a [Follower] in stat
-// reads. Both are files, so the program never waits for stat, and they outlive either side.
-package inject
+package agent
 
 import (
 	"encoding/json"
@@ -17,34 +11,41 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
 	"github.com/wavecount/wavecount/internal/pmcfile"
 )
 
-// version is that of the request and the journal. The command and the library must agree on it.
-const version = 2
-
-// The variables that carry the request and load the library.
+// These variables are for the agent, and c/settings.c has their names too.
 const (
+	// requestVariable holds the request, which the agent passes on to the core.
 	requestVariable = "WAVECOUNT_STAT"
-	cudaVariable    = "CUDA_INJECTION64_PATH"
-	rocmVariable    = "ROCP_TOOL_LIBRARIES"
+	// coreVariable holds the path of libwavecount.so.
+	coreVariable = "WAVECOUNT_STAT_CORE"
+	// streamVariable holds the name of stat's node, a colon, and the path of its collector's socket.
+	streamVariable = "WAVECOUNT_STAT_STREAM"
+	// recipeVariable holds the calls that the agent makes when rocprofiler-sdk loads it.
+	recipeVariable = "WAVECOUNT_STAT_ROCM"
 )
 
-// The backends whose runtimes can load the library.
+// These variables have the vendors' runtimes load the agent.
 const (
-	cudaBackend = "cuda"
-	rocmBackend = "rocm"
+	cudaVariable = "CUDA_INJECTION64_PATH"
+	rocmVariable = "ROCP_TOOL_LIBRARIES"
+)
+
+// These are the backends whose runtimes can load the agent.
+const (
+	CUDA = "cuda"
+	ROCm = "rocm"
 )
 
 // Request says what each process is to count in one run of the command.
 type Request struct {
-	Version int `json:"version"`
-	// Journals and Results are absolute paths of folders.
-	Journals string `json:"journals"`
-	Results  string `json:"results"`
-	Job      string `json:"job"`
-	Run      int    `json:"run"`
-	Pass     int    `json:"pass"`
+	// Results is the absolute path of the result folder.
+	Results string `json:"results"`
+	Job     string `json:"job"`
+	Run     int    `json:"run"`
+	Pass    int    `json:"pass"`
 	// The process that serves the request fills these in. ID names its recording, and Program
 	// labels that if it is of another program than the process itself.
 	ID      string `json:"-"`
@@ -63,11 +64,15 @@ type Request struct {
 	Interval time.Duration `json:"interval,omitempty"`
 }
 
-// Environ returns env with what makes a program load the library and serve r.
-func (r Request) Environ(env []string, library string) ([]string, error) {
-	r.Version = version
-	// JSON would replace the bytes of a path that are not UTF-8.
-	r.Journals, r.Results = url.PathEscape(r.Journals), url.PathEscape(r.Results)
+// Environ returns env with what lets an agent find the core, and report to the collector.
+func (c *Collector) Environ(env []string, files Files) []string {
+	node, _ := os.Hostname() // Without it, only an agent's guess at why it cannot connect is wrong.
+	return append(slices.Clip(env), coreVariable+"="+files.Core, streamVariable+"="+node+":"+c.path)
+}
+
+// Environ returns env with what makes a program load the agent and serve r.
+func (r Request) Environ(env []string, files Files) ([]string, error) {
+	r.Results = url.PathEscape(r.Results) // JSON would replace the bytes of a path that are not UTF-8.
 	text, err := json.Marshal(r)
 	if err != nil {
 		return nil, err
@@ -75,26 +80,24 @@ func (r Request) Environ(env []string, library string) ([]string, error) {
 	env = append(slices.Clip(env), requestVariable+"="+string(text))
 
 	switch r.Backend {
-	case cudaBackend:
-		if other := lookup(env, cudaVariable); other != "" && other != library {
+	case CUDA:
+		if other := lookup(env, cudaVariable); other != "" && !files.Has(other) {
 			return nil, &driver.Error{
 				Kind: counters.ErrBusy, Detail: fmt.Sprintf("CUDA loads one tool, and %s names %s", cudaVariable, other),
 				Remedy: "unset it, or use sampling mode",
 			}
 		}
-		return append(env, cudaVariable+"="+library), nil
-	case rocmBackend:
-		if strings.Contains(library, ":") {
-			return nil, fmt.Errorf("ROCm cannot load %s, whose path has a colon; move it", library)
+		return append(env, cudaVariable+"="+files.Agent), nil
+	case ROCm:
+		if strings.Contains(files.Agent, ":") {
+			return nil, fmt.Errorf("ROCm cannot load %s, whose path has a colon; move it", files.Agent)
 		}
 		tools := strings.FieldsFunc(lookup(env, rocmVariable), func(c rune) bool { return c == ':' })
-		if !slices.Contains(tools, library) {
-			tools = append(tools, library)
-		}
+		tools = append(slices.DeleteFunc(tools, files.Has), files.Agent)
 		if len(tools) > 1 {
 			tools = append(tools, "") // The SDK ignores what follows the last colon of a list.
 		}
-		return append(env, rocmVariable+"="+strings.Join(tools, ":")), nil
+		return append(env, recipeVariable+"="+sdk.Recipe(), rocmVariable+"="+strings.Join(tools, ":")), nil
 	default:
 		return nil, fmt.Errorf("%w: no %s runtime loads a tool", counters.ErrUnsupported, r.Backend)
 	}
@@ -110,32 +113,24 @@ func TakeEnviron() []string {
 	return env
 }
 
+// HasRequest reports whether env is that of a command which some stat measures in intercept mode.
+func HasRequest(env []string) bool { return lookup(env, requestVariable) != "" }
+
 // WarnOuterStat is for a stat that is itself the command of another stat, whose request is then
 // in env. It tells the outer one that the kernels will be counted for the inner one alone.
 func WarnOuterStat(env []string) {
-	outer, err := parseRequest(lookup(env, requestVariable))
-	if err != nil {
-		return
-	}
-	if j, err := newJournal(outer.Journals); err == nil { // Otherwise the outer stat has ended.
-		j.add(Entry{Problem: "it is a second wavecount stat in intercept mode, and the kernels of its command are in its result alone"})
-		j.add(Entry{End: true})
+	if _, path, found := strings.Cut(lookup(env, streamVariable), ":"); found && HasRequest(env) {
+		// This fails if the outer stat has ended.
+		_ = reportProblem(path, "wavecount", "it is a second wavecount stat in intercept mode, and the kernels of its command are in its result alone")
 	}
 }
 
-func parseRequest(text string) (Request, error) {
-	var head struct {
-		Version int `json:"version"`
-	}
-	if err := json.Unmarshal([]byte(text), &head); err == nil && head.Version != version {
-		return Request{}, fmt.Errorf("wavecount speaks version %d and libwavecount version %d; build both from one source", head.Version, version)
-	}
+// ParseRequest reads the request that [Request.Environ] has put in the environment.
+func ParseRequest(text string) (Request, error) {
 	var r Request
 	err := json.Unmarshal([]byte(text), &r)
-	for _, path := range []*string{&r.Journals, &r.Results} {
-		if err == nil {
-			*path, err = url.PathUnescape(*path)
-		}
+	if err == nil {
+		r.Results, err = url.PathUnescape(r.Results)
 	}
 	if err != nil {
 		return Request{}, fmt.Errorf("%s was not set by wavecount stat: %w", requestVariable, err)

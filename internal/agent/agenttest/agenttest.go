@@ -1,5 +1,5 @@
-// Package injecttest builds libwavecount for tests.
-package injecttest
+// Package agenttest builds libwavecount for tests.
+package agenttest
 
 import (
 	"os"

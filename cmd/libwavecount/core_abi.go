@@ -1,0 +1,74 @@
+//go:build linux && amd64
+
+package main
+
+// #cgo CFLAGS: -std=gnu11 -Wall -Wextra -Werror -Wno-unused-parameter
+// #cgo LDFLAGS: -Wl,--wrap=sigaction -Wl,--wrap=malloc -Wl,--wrap=pthread_create -Wl,--wrap=pthread_getattr_np
+// #cgo LDFLAGS: -static-libgcc -Wl,-z,now -ldl
+// #include <stdlib.h>
+// #include "host.h"
+import "C"
+
+import (
+	"runtime"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/wavecount/wavecount/internal/agent"
+	"github.com/wavecount/wavecount/internal/agent/guest"
+	"github.com/wavecount/wavecount/internal/amd/sdk"
+)
+
+// GOMAXPROCS stays within these bounds. The least is one each for two goroutines of ours, a thread
+// of the host and one of the vendor's. A rank that is bound to one core would otherwise get a single
+// one, and its calls into Go would wait for the scheduler. The most keeps Go from starting many
+// threads on a node with hundreds of cores.
+const minProcessors, maxProcessors = 4, 8
+
+// theGuest measures the host for wavecount stat.
+var theGuest = guest.New(guest.Host{
+	Send: func(kind agent.Kind, data []byte) bool {
+		return bool(C.wavecount_agent_send(C.enum_wavecount_kind(kind), unsafe.Pointer(unsafe.SliceData(data)), C.size_t(len(data))))
+	},
+	AtExit: finishAtExit,
+})
+
+func finishAtExit() { C.wavecount_finish_at_exit() }
+
+// notify gives the user a line of text, through wavecount stat or else on standard error.
+func notify(line string) {
+	text := C.CString(line)
+	defer C.free(unsafe.Pointer(text))
+	C.wavecount_agent_say(C.WAVECOUNT_NOTICE, text)
+}
+
+// hostGetenv reads a variable through C. Go's own environment is a copy from when Go started.
+func hostGetenv(name string) string {
+	text := C.CString(name)
+	defer C.free(unsafe.Pointer(text))
+	return C.GoString(C.getenv(text))
+}
+
+//export wavecountStarted
+func wavecountStarted() { runtime.GOMAXPROCS(min(max(runtime.NumCPU(), minProcessors), maxProcessors)) }
+
+//export wavecountCUDA
+func wavecountCUDA(request *C.char) { theGuest.AttachCUDA(C.GoString(request)) }
+
+//export wavecountROCm
+func wavecountROCm(request *C.char, prepared *C.struct_wavecount_rocm) {
+	theGuest.AttachROCm(C.GoString(request), (*sdk.Prepared)(unsafe.Pointer(prepared)))
+}
+
+// This compiles only if C and Go agree on the size of what the agent has prepared.
+var _ = [1]struct{}{}[unsafe.Sizeof(sdk.Prepared{})-C.sizeof_struct_wavecount_rocm]
+
+//export wavecountFinish
+func wavecountFinish(milliseconds C.int) {
+	// The two save their results side by side, so that neither can use up the other's time.
+	var plugin sync.WaitGroup
+	plugin.Go(closePlugin)
+	theGuest.Finish(time.Duration(milliseconds) * time.Millisecond)
+	plugin.Wait()
+}

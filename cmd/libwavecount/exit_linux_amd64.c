@@ -1,0 +1,136 @@
+//go:build cgo
+
+// This file has Go save its results as the host ends. The thread that ends the host only asks, and
+// waits for a bounded time, because it may be in any state: in a signal handler, say, that has
+// interrupted malloc.
+#define _GNU_SOURCE
+#include "_cgo_export.h"
+#include "host.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <unwind.h>
+
+// Go is told how many milliseconds it may wait for kernels that still run, and is given up after
+// twice that. The short wait is for an exit that may have interrupted a call of the vendor's or of
+// ours. Such a call never returns, and may hold a lock without which no count can be read.
+enum { USUAL_WAIT = 10 * 1000, SHORT_WAIT = 750 };
+
+static _Atomic int allowed_wait; // 0 until the host is about to end
+static _Atomic int released;
+
+void wavecount_release_exit(void) {
+	released = true;
+	wavecount_wake(&released);
+}
+
+void wavecount_serve_exit(void) {
+	while (!allowed_wait)
+		wavecount_wait(&allowed_wait, 0, NULL);
+	wavecountFinish(allowed_wait);
+	wavecount_release_exit();
+}
+
+struct search {
+	int frames_left;
+	bool found;
+};
+
+// A handler returns to libc's two instructions that call rt_sigreturn. The search must stop there,
+// since the frames beyond may be those of a crash.
+static _Unwind_Reason_Code look_at_frame(struct _Unwind_Context *frame, void *argument) {
+	static const char sigreturn[] = "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";
+	struct search *search = argument;
+	const char *code = (const char *)_Unwind_GetIP(frame);
+	size_t same = 0;
+	while (code && same < sizeof sigreturn - 1 && code[same] == sigreturn[same])
+		same++;
+	search->found = same == sizeof sigreturn - 1;
+	return search->found || --search->frames_left == 0 ? _URC_END_OF_STACK : _URC_NO_REASON;
+}
+
+static bool is_in_signal_handler(void) {
+	struct search search = {.frames_left = 64};
+	_Unwind_Backtrace(look_at_frame, &search);
+	return search.found;
+}
+
+static int64_t milliseconds_now(void) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static void ask_and_wait(void *unused) {
+	(void)unused;
+	bool interrupted = wavecount_is_inside() || is_in_signal_handler();
+	allowed_wait = interrupted ? SHORT_WAIT : USUAL_WAIT;
+	wavecount_wake(&allowed_wait);
+	int64_t left = 2 * allowed_wait, deadline = milliseconds_now() + left;
+	for (; !released && left > 0; left = deadline - milliseconds_now())
+		wavecount_wait(&released, false, &(struct timespec){left / 1000, left % 1000 * 1000000});
+	// To abandon Go also frees the host's other threads, if they are waiting in it.
+	if (!released)
+		wavecount_abandon("%s", interrupted ? "it ended in a signal handler or in a GPU call, and its last counts could not be read"
+		                                    : "its last counts could not be saved in the time that its exit may be held up");
+}
+
+// finish returns when the results are saved or given up. The calling thread must be paused.
+static void finish(void) {
+	// The caller may be on a small signal stack, which has no room for the work.
+	static _Alignas(16) char stack[128 << 10];
+	static atomic_flag asked = ATOMIC_FLAG_INIT;
+	if (!atomic_flag_test_and_set(&asked))
+		wavecount_call_on_stack(ask_and_wait, NULL, stack + sizeof stack);
+	while (!released)
+		wavecount_wait(&released, false, NULL);
+}
+
+static void at_exit(void) {
+	if (!wavecount_is_owner())
+		return;
+	struct wavecount_paused paused;
+	wavecount_pause(&paused);
+	finish();
+	wavecount_resume(&paused);
+}
+
+void wavecount_finish_at_exit(void) { atexit(at_exit); }
+
+_Noreturn void wavecount_exit_hook(int code) {
+	if (wavecount_is_owner()) {
+		struct wavecount_paused paused;
+		wavecount_pause(&paused);
+		// Without us, the first thread to get here would have ended all the others.
+		static atomic_flag leaving = ATOMIC_FLAG_INIT;
+		if (atomic_flag_test_and_set(&leaving))
+			for (;;)
+				pause();
+		finish();
+	}
+	for (;;)
+		syscall(SYS_exit_group, code);
+}
+
+// A search of PATH tries execve on many files that are not there. Counting must not end for those.
+static bool looks_executable(const char *path) {
+	struct stat file;
+	return stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH);
+}
+
+int wavecount_execve_hook(const char *path, char *const arguments[], char *const environment[]) {
+	bool ends_counting = wavecount_is_owner() && !released && looks_executable(path);
+	if (ends_counting)
+		at_exit();
+	int result = syscall(SYS_execve, path, arguments, environment), error = errno;
+	if (ends_counting)
+		wavecount_agent_say(WAVECOUNT_PROBLEM, "it went on after an exec that failed, and nothing was measured from then on");
+	errno = error;
+	return result;
+}

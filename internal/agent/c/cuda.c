@@ -1,0 +1,13 @@
+// This is the entry point by which CUDA loads a profiler.
+#define _GNU_SOURCE
+#include "agent.h"
+
+// CUDA calls this inside cuInit, if CUDA_INJECTION64_PATH names the library.
+WAVECOUNT_EXPORT int InitializeInjection(void) {
+	// The core is of no use unless wavecount stat has made a request, and still listens.
+	char *request = wavecount_settings()->request;
+	const struct wavecount_core *core = request && wavecount_connect() ? wavecount_start_core() : NULL;
+	if (core)
+		core->attach_cuda(request);
+	return 1;
+}

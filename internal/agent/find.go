@@ -1,0 +1,145 @@
+package agent
+
+import (
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+)
+
+const (
+	agentName   = "libwavecount-agent.so"
+	coreName    = "libwavecount.so"
+	coreSetting = "WAVECOUNT_LIB"
+)
+
+// Each of the two files is known by a symbol that ends in the version.
+var (
+	agentSymbol = fmt.Sprint("wavecount_agent_v", version)
+	coreSymbol  = fmt.Sprint("wavecount_core_v", version)
+)
+
+// Files are the absolute paths of what is loaded into a measured program.
+type Files struct {
+	// Agent is what the vendors' runtimes load. It is the core, which contains an agent, if no
+	// separate one can be had.
+	Agent string
+	Core  string
+}
+
+// Has reports whether a path is that of the agent or of the core.
+func (f Files) Has(path string) bool { return path == f.Agent || path == f.Core }
+
+// Find returns the core and the agent. The core is the file that WAVECOUNT_LIB names, or else one
+// beside the running program or in ../lib. The agent is one in those two places, or else one in
+// the user's cache, where it is compiled if need be. If that fails, Find calls warn and goes on.
+func Find(warn func(error)) (Files, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return Files{}, fmt.Errorf("looking for %s: %w", coreName, err)
+	}
+	return find(filepath.Dir(self), warn)
+}
+
+func find(dir string, warn func(error)) (files Files, err error) {
+	places := func(name string) []string {
+		return []string{filepath.Join(dir, name), filepath.Join(dir, "..", "lib", name)}
+	}
+	cores := places(coreName)
+	if named := os.Getenv(coreSetting); named != "" {
+		cores = []string{named}
+	}
+	files.Core, err = firstOf(cores, coreName, coreSymbol)
+	if err != nil {
+		info, _ := debug.ReadBuildInfo() // It may be nil.
+		return Files{}, fmt.Errorf("%w; %s", err, howToBuildCore(info, sourceFolder(), cores[0]))
+	}
+
+	files.Agent, err = firstOf(places(agentName), agentName, agentSymbol)
+	if err == nil {
+		return files, nil
+	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		warn(fmt.Errorf("%w; remove it", err))
+	}
+	files.Agent, err = cachedAgent()
+	if err != nil {
+		warn(fmt.Errorf("the agent cannot be compiled, so the far larger %s is loaded in its place: %w. To get a built one, run this "+
+			"wavecount stat once on a machine that has a C compiler, and copy ~/.cache/wavecount/*/%s from there to %s", coreName, err, agentName, dir))
+		files.Agent = files.Core
+	}
+	return files, nil
+}
+
+// missingError says that none of some paths exists.
+type missingError []string
+
+func (e missingError) Error() string { return "there is no " + strings.Join(e, " or ") }
+func (missingError) Unwrap() error   { return fs.ErrNotExist }
+
+// firstOf returns the first of the paths that exists, if that is a library with the symbol.
+func firstOf(paths []string, name, symbol string) (string, error) {
+	for _, path := range paths {
+		switch err := checkLibrary(path, symbol); {
+		case err == nil:
+			return filepath.Abs(path)
+		case !errors.Is(err, fs.ErrNotExist):
+			return "", fmt.Errorf("%s cannot serve as %s: %w", path, name, err)
+		}
+	}
+	return "", missingError(paths)
+}
+
+// checkLibrary makes sure that a file is a library with a symbol. That matters because CUDA
+// silently ignores a tool that it cannot load, and ROCm aborts the program.
+func checkLibrary(path, symbol string) error {
+	file, err := elf.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	symbols, err := file.DynamicSymbols()
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(symbols, func(s elf.Symbol) bool { return s.Name == symbol }) {
+		return errors.New("it is some other file, or is from another version of wavecount")
+	}
+	return nil
+}
+
+// sourceFolder returns the folder from which this program was built, or "" if it is not there.
+func sourceFolder() string {
+	_, thisFile, _, _ := runtime.Caller(0)
+	dir := filepath.Join(filepath.Dir(thisFile), "..", "..")
+	if _, err := os.Stat(filepath.Join(dir, "cmd", "libwavecount")); err != nil || !filepath.IsAbs(dir) {
+		return ""
+	}
+	return dir
+}
+
+// howToBuildCore gives the command that builds the core of the running program's version at a path.
+func howToBuildCore(info *debug.BuildInfo, source, path string) string {
+	if absolute, err := filepath.Abs(path); err == nil {
+		path = absolute
+	}
+	where, build := "", "CGO_ENABLED=1 go build -buildmode=c-shared -o "+shellQuote(path)+" ./cmd/libwavecount"
+	switch {
+	case info != nil && info.Main.Sum != "": // The program was installed from a published version.
+		module := info.Main.Path + "@" + info.Main.Version
+		build = fmt.Sprintf(`(go mod download %s && cd "$(go list -m -f '{{.Dir}}' %[1]s)" && %s)`, module, build)
+	case source != "":
+		build = fmt.Sprintf("(cd %s && %s)", shellQuote(source), build)
+	case info != nil:
+		where = " in the source folder of wavecount " + info.Main.Version
+	}
+	return fmt.Sprintf("with a C compiler installed, build it%s like this:\n  %s\nIt may also be elsewhere, if %s names it", where, build, coreSetting)
+}
+
+func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
