@@ -4,6 +4,7 @@ package eventname
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,6 +27,10 @@ var Portable = []string{driver.Waves, driver.Instructions, driver.BytesRead, dri
 
 // aliases maps the component names of the C library PAPI to ours.
 var aliases = map[string]string{"rocp_sdk": "rocm", "perf_event": CPU}
+
+// bracketedInstance matches the spelling with which AMD's older profiler picks one of a counter's
+// hardware instances, as in TCC_HIT[3].
+var bracketedInstance = regexp.MustCompile(`^(\w+)\[(\d+)\]$`)
 
 // Name is a parsed event name.
 type Name struct {
@@ -63,6 +68,9 @@ func Parse(text string) (Name, error) {
 
 	tokens := strings.Split(rest, ":")
 	name.Base = tokens[0]
+	if match := bracketedInstance.FindStringSubmatch(name.Base); match != nil {
+		name.Base, tokens = match[1], slices.Insert(tokens, 1, "instance="+match[2])
+	}
 	if err := checkToken(text, "event", name.Base); err != nil {
 		return Name{}, err
 	}

@@ -9,6 +9,22 @@ import (
 
 const suggestions = 3
 
+// Match returns the candidates that a name stands for. That is the name itself if it is among them,
+// and otherwise all that differ from it only in letter case. Some of AMD's counters, such as
+// LDSBankConflict and LdsBankConflict, differ in nothing else, so there may be several.
+func Match(name string, candidates iter.Seq[string]) (matches []string) {
+	for candidate := range candidates {
+		if candidate == name {
+			return []string{name}
+		}
+		if strings.EqualFold(candidate, name) && !slices.Contains(matches, candidate) {
+			matches = append(matches, candidate)
+		}
+	}
+	slices.Sort(matches)
+	return matches
+}
+
 // Suggest returns the few candidates that a mistyped name most likely meant. It ignores letter
 // case, and a suffix such as ".sum" on the name or a candidate. A candidate in NVIDIA's style,
 // which has "__" in it, is returned with the name's own suffix.

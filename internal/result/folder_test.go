@@ -1,13 +1,11 @@
 package result_test
 
 import (
-	"bufio"
 	"encoding/json"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -69,13 +67,14 @@ func TestRocprofv3sFolder(t *testing.T) {
 			row(1, add, "SQ_WAVES", "16384.000000") + row(1, add, "GPUBusy", "10.000000") +
 			row(2, add, "SQ_WAVES", "1.63840000e+04") + row(2, add, "GPUBusy", "100.000000") +
 			row(3, "once", "SQ_WAVES", "1.000000") + row(3, "once", "GPUBusy", "55.500000"),
-		"pmc_2/node/12_counter_collection.csv": "\ufeff" + strings.ReplaceAll(header+row(1, add, "TCC_HIT_sum", "7")+row(2, add, "TCC_HIT_sum", "8"), "\n", "\r\n"),
-		"pmc_2/node/12_agent_info.csv":         "other",
+		"pmc_2/node/12_counter_collection.csv": "\ufeff" + strings.ReplaceAll(header+row(1, add, "TCC_HIT_sum", "7")+row(2, add, "TCC_HIT_sum", "8")+
+			row(3, "once", "TCC_HIT_sum", "0"), "\n", "\r\n"),
+		"pmc_2/node/12_agent_info.csv": "other",
 	})
 	assert.Equal(t, "1 2", fmt.Sprint(r.Ranks, r.Passes))
-	assert.Equal(t, "2 4,000 map[SQ_WAVES:32,768 TCC_HIT_sum:15]", fmt.Sprint(r.Kernels[0].Launches, r.Kernels[0].Time, r.Kernels[0].Values))
-	assert.Equal(t, "map[GPUBusy:55.50 SQ_WAVES:1]", fmt.Sprint(r.Kernels[1].Values))
-	assert.Equal(t, "[32,769 - 15]", fmt.Sprint(r.Totals))
+	assert.Equal(t, "2 4,000 map[GPUBusy:10..100 SQ_WAVES:32,768 TCC_HIT_sum:15]", fmt.Sprint(r.Kernels[0].Launches, r.Kernels[0].Time, r.Kernels[0].Values))
+	assert.Equal(t, "map[GPUBusy:55.50 SQ_WAVES:1 TCC_HIT_sum:0]", fmt.Sprint(r.Kernels[1].Values))
+	assert.Equal(t, "[32,769 10..100 15]", fmt.Sprint(r.Totals))
 	assert.Contains(t, r.Notes[0], "may be ratios")
 }
 
@@ -97,7 +96,7 @@ func TestPAPIsFolder(t *testing.T) {
 	}
 	assert.Equal(t, []string{
 		"main 2 1,800 map[GPUBusy:80 TASK-CLOCK:200] map[TASK-CLOCK:60]",
-		"main/step 4 1,000 map[TASK-CLOCK:140] map[TASK-CLOCK:140]",
+		"main/step 4 1,000 map[GPUBusy:60..70 TASK-CLOCK:140] map[GPUBusy:60..70 TASK-CLOCK:140]",
 	}, got)
 	assert.Equal(t, "1", r.SlowestRank)
 }
@@ -143,6 +142,7 @@ func TestBadFoldersAreRefusedClearly(t *testing.T) {
 		"holds no results":                    {"notes.txt", ""},
 		"version 2, and this wavecount reads": {"regions.json", `{"wavecount":{"version":2,"events":7}}`},
 		"not a whole region file":             {"regions.json", `{"wavecount":{"ver`},
+		"region file: line 2: invalid":        {"regions.json", "{\n// a remark\n}"},
 		"has no version":                      {"regions.json", `{"wavecount":{}}`},
 		`it has no "threads"`:                 {"rank_1.json", `{}`},
 		"1 totals for 0 events":               {"regions.json", damaged(func(s *result.Summary) { s.Events = nil })},
@@ -195,7 +195,9 @@ func TestWhatMayBeMissingIsTold(t *testing.T) {
 
 func FuzzAnyFileIsRefusedOrHarmless(f *testing.F) {
 	f.Add(true, header+row(1, "k\x1b", "SQ_WAVES", "1e308")+row(2, "k", "SQ_WAVES", "1e308")+row(2, "k", "R\a", "-1"))
+	f.Add(true, "sep=;\r"+semicolons(row(1, "k", "FETCH_SIZE", "1.234"), row(2, "k", "FETCH_SIZE", "1,5E+11")))
 	f.Add(false, papiFile)
+	f.Add(false, papi6File(papi6Region("a", 2, 7), papi6Region("b", 1, 9)))
 	f.Add(false, regionFile(f, process(waves, 1, named("\x1b"), rank(1), func(s *result.Summary) { s.Error = "\a" })))
 	f.Add(false, regionFile(f, busyFor(10, 100)))
 	f.Fuzz(func(t *testing.T, csv bool, contents string) {
@@ -211,52 +213,4 @@ func FuzzAnyFileIsRefusedOrHarmless(f *testing.F) {
 			assert.NoError(t, d.Print(io.Discard))
 		}
 	})
-}
-
-// BenchmarkRows reads a CSV that has no summary, which is the slow way, and
-// gives the cost of 1,000,000 rows as a multiple of that of 100,000. In the
-// worst case every launch is of another kernel.
-func BenchmarkRows(b *testing.B) {
-	for _, c := range []struct {
-		name    string
-		kernels int
-	}{{"100 kernels", 100}, {"all different", 1 << 30}} {
-		b.Run(c.name, func(b *testing.B) {
-			dirs := [2]string{writeRows(b, 100_000, c.kernels), writeRows(b, 1_000_000, c.kernels)}
-			var seconds, allocated [2]float64
-			for b.Loop() {
-				for i, dir := range dirs {
-					var before, after runtime.MemStats
-					runtime.GC()
-					runtime.ReadMemStats(&before)
-					start := time.Now()
-					r, err := loadReport(dir)
-					require.NoError(b, err)
-					_, err = r.Text(report.Options{Top: 15})
-					require.NoError(b, err)
-					seconds[i] += time.Since(start).Seconds()
-					runtime.ReadMemStats(&after)
-					allocated[i] += float64(after.TotalAlloc - before.TotalAlloc)
-				}
-			}
-			b.ReportMetric(seconds[1]/seconds[0], "time-ratio")
-			b.ReportMetric(allocated[1]/allocated[0], "allocated-ratio")
-			b.ReportMetric(seconds[1]/float64(b.N), "s/million")
-		})
-	}
-}
-
-func writeRows(b *testing.B, rows, kernels int) string {
-	dir := b.TempDir()
-	f, err := os.Create(filepath.Join(dir, format.RowsFile))
-	require.NoError(b, err)
-	w := bufio.NewWriter(f)
-	fmt.Fprint(w, header)
-	for i := range rows / 2 {
-		name := fmt.Sprintf("kernel_%07d", i%kernels)
-		fmt.Fprint(w, row(i, name, "SQ_WAVES", "16384"), row(i, name, "FETCH_SIZE", "8192.5"))
-	}
-	require.NoError(b, w.Flush())
-	require.NoError(b, f.Close())
-	return dir
 }

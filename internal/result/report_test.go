@@ -147,3 +147,33 @@ Regions by W
 	require.NoError(t, r.SortKernels(report.Options{Top: 1, Sort: "time"}))
 	assert.Equal(t, "least", r.Kernels[0].Name)
 }
+
+func TestPassesWithDifferentFilters(t *testing.T) {
+	firstOnly := func(s *result.Summary) { s.Filtered, s.Kernels[0].Launches = true, 1 }
+	whole := merge(process(waves, 1), process(bytes, 8, secondPass))
+	r := merge(process(waves, 1, firstOnly), process(bytes, 8, secondPass))
+	assert.Equal(t, "2 map[B:8 W:≥1] [1 8]", fmt.Sprint(r.Kernels[0].Launches, r.Kernels[0].Values, r.Totals))
+	assert.Contains(t, r.Notes[0], "different kernel filters")
+	assert.False(t, r.Incomplete, "the totals include every launch")
+	assertNeverPasses(t, whole, r)
+
+	// Without filters, it is the program that did other work the second time.
+	r = merge(process(waves, 1), process(bytes, 8, secondPass, func(s *result.Summary) { s.Kernels[0].Launches = 3 }))
+	assert.Equal(t, "2 map[B:8 W:1]", fmt.Sprint(r.Kernels[0].Launches, r.Kernels[0].Values))
+	assert.Contains(t, fmt.Sprint(r.Notes), "different numbers of them")
+}
+
+func TestLongNamesThatDifferInTheMiddleAreToldApart(t *testing.T) {
+	var all []result.Summary
+	padding := strings.Repeat("Kokkos::Impl::Policy<int>, ", 4)
+	for _, functor := range []string{"Flux", "Halo"} {
+		for _, kind := range []string{"float", "double"} {
+			all = append(all, process(waves, 1, named(padding+"Heat::"+functor+", "+padding+kind+", "+padding)))
+		}
+	}
+	shown := text(t, merge(all...), report.Options{})
+	for _, pattern := range []string{"Heat::Flux.*float", "Heat::Flux.*double", "Heat::Halo.*float", "Heat::Halo.*double"} {
+		assert.Regexp(t, pattern, shown)
+	}
+	assert.NotContains(t, shown, padding)
+}

@@ -100,6 +100,19 @@ type Summary struct {
 
 	// Regions lists each region before those within it.
 	Regions []Region `json:"regions,omitempty"`
+
+	// The rest comes from reading a CSV or one of PAPI's files, and is never written.
+
+	// Tallies take the place of Totals for PAPI's files. A CSV has neither, since its totals
+	// depend on which launches the other passes have.
+	Tallies []Tally `json:"-"`
+	// NestingUnknown says that the file does not tell which regions lie within others.
+	NestingUnknown bool `json:"-"`
+	// Dispatches is the sum of the launches' numbers. Passes that chose as many launches, but not
+	// the same ones, differ in it.
+	Dispatches uint64 `json:"-"`
+	// Gaps say what is damaged or missing in the file.
+	Gaps []string `json:"-"`
 }
 
 // Event describes one event of a summary.
@@ -132,6 +145,10 @@ type Kernel struct {
 	HostTimed bool    `json:"host_timed,omitempty"`
 	Values    Numbers `json:"values"`
 	Sums      Sums    `json:"sums,omitempty"`
+
+	// Tallies take the place of Values for a kernel that was read from a CSV.
+	Tallies   []Tally   `json:"-"`
+	Precision Precision `json:"-"`
 }
 
 // Region is the total of the calls of one region. The exclusive figures leave out the regions
@@ -147,6 +164,11 @@ type Region struct {
 	Exclusive     Numbers       `json:"exclusive"`
 	InclusiveSums Sums          `json:"inclusive_sums,omitempty"`
 	ExclusiveSums Sums          `json:"exclusive_sums,omitempty"`
+
+	// The tallies take the place of Inclusive and Exclusive for a region that PAPI wrote.
+	InclusiveTallies []Tally   `json:"-"`
+	ExclusiveTallies []Tally   `json:"-"`
+	Precision        Precision `json:"-"`
 }
 
 // Numbers is a list of numbers. A list of values has one for each of [Summary.Events].

@@ -1,7 +1,9 @@
 package diff
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -44,6 +46,11 @@ func CompareBenchmarks(old, now *Results, o Options) (*Benchmarks, error) {
 	if old.failure != "" {
 		return nil, fmt.Errorf("%s; the baseline is of a failed run, so record it again", old.failure)
 	}
+	units := map[string]bool{}
+	for _, s := range slices.Concat(old.samples, now.samples) {
+		units[s.unit] = true
+	}
+	o = o.spelledAs(maps.Keys(units))
 	before, after := align(old, now, o)
 	if len(before.keys) == 0 {
 		return nil, fmt.Errorf("%s has no counter to compare; report some with bench.Count, or compare times with --time", old.name)
@@ -51,7 +58,7 @@ func CompareBenchmarks(old, now *Results, o Options) (*Benchmarks, error) {
 	if err := sameTargets(before, after); err != nil {
 		return nil, err
 	}
-	r := &Benchmarks{Outcome: newOutcome(o, now.failure)}
+	r := &Benchmarks{Outcome: newOutcome(o, cmp.Or(now.failure, now.lostEnding(old)))}
 	compared := false
 	for _, k := range before.keys {
 		row := Row{Package: k.pkg, Benchmark: k.benchmark, Unit: k.unit, Target: k.target, Verdict: Missing}

@@ -6,13 +6,13 @@ import (
 	"io"
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/perf/benchfmt"
 	"golang.org/x/perf/benchunit"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
+	"github.com/wavecount/wavecount/internal/text/decode"
 	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
@@ -32,6 +32,9 @@ type Results struct {
 	samples []sample
 	units   benchfmt.UnitMetadataMap
 	failure string // The first line that shows that the run failed.
+	// opened says that the file has the lines with which go test begins, and closed that it has the
+	// line with which go test ends after the last result.
+	opened, closed bool
 }
 
 // key names a row of a comparison. The target is the backend, GPU and mode that were measured.
@@ -43,8 +46,8 @@ type sample struct {
 }
 
 var (
-	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	failed   = regexp.MustCompile(`^(FAIL($|\t| +\S+ +(\[|[\d.]+s$))|panic: |fatal error: )|--- FAIL: `)
+	passed = regexp.MustCompile(`^(PASS$|ok\s)`)
+	failed = regexp.MustCompile(`^(FAIL($|\t| +\S+ +(\[|[\d.]+s$))|panic: |fatal error: )|--- FAIL: `)
 	// go test prints a benchmark's padded name and a tab before it runs, and the
 	// figures after it. What the benchmark prints comes between the two.
 	begun   = regexp.MustCompile(`^Benchmark\S* *(\t|$)`)
@@ -53,10 +56,10 @@ var (
 	procs = regexp.MustCompile(`-\d+$`)
 )
 
-// ReadBenchmarks reads benchmark output, as UTF-8 or as the UTF-16 that PowerShell's
+// ReadBenchmarks reads benchmark output, in any encoding, such as the UTF-16 that PowerShell's
 // redirection writes. The name is for messages.
 func ReadBenchmarks(name string, r io.Reader) (*Results, error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxBytes+1))
+	data, err := io.ReadAll(io.LimitReader(decode.NewReader(r), maxBytes+1))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -64,14 +67,17 @@ func ReadBenchmarks(name string, r io.Reader) (*Results, error) {
 		return nil, fmt.Errorf("%s is larger than the limit of %d MiB; is it the output of `go test -bench`?", name, maxBytes>>20)
 	}
 	results := &Results{name: name}
-	lines := strings.Split(lineEnds.Replace(string(data)), "\n")
+	lines := strings.Split(string(data), "\n")
 	for i, line := range lines {
 		line = strings.TrimRight(line, " \t") // A trailing blank would become part of a package's name.
 		if results.failure == "" && failed.MatchString(line) {
 			results.failure = fmt.Sprintf("%s: line %d: %.200s", name, i+1, safetext.Clean(strings.Join(strings.Fields(line), " ")))
 		}
 		lines[i] = line
+		results.opened = results.opened || strings.HasPrefix(line, "goos: ")
+		results.closed = passed.MatchString(line) || results.closed && !begun.MatchString(line)
 	}
+	cut := stopsWithin(lines[len(lines)-1], lines[:len(lines)-1])
 	rejoin(lines)
 	for i, line := range lines {
 		if len(line) > maxLine && !strings.HasPrefix(line, "Benchmark") {
@@ -94,11 +100,38 @@ func ReadBenchmarks(name string, r io.Reader) (*Results, error) {
 	if err := reader.Err(); err != nil {
 		return nil, fmt.Errorf("%w; is it the output of `go test -bench`?", err)
 	}
+	if cut && results.failure == "" {
+		results.failure = fmt.Sprintf("%s: line %d: the file stops within a result, so it was cut short", name, len(lines))
+	}
 	results.units = reader.Units()
 	if results.samples == nil && results.failure == "" {
 		return nil, fmt.Errorf("%s holds no benchmark results; write them with `go test -run '^$' -bench . >FILE`, without -json", name)
 	}
 	return results, nil
+}
+
+// stopsWithin reports whether a last line that has no line end is only a part of a result. An editor
+// may save a whole one so, and then it ends in a unit per operation or second, or in one that an
+// earlier line has.
+func stopsWithin(last string, earlier []string) bool {
+	words := strings.Fields(last)
+	if !strings.HasPrefix(last, "Benchmark") || len(words) > 1 && !isNumber(words[1]) {
+		return false
+	}
+	unit := words[len(words)-1]
+	return len(words)%2 == 1 || len(words) == 2 || !strings.HasSuffix(unit, "/op") && !strings.HasSuffix(unit, "/s") &&
+		!slices.ContainsFunc(earlier, func(line string) bool { return slices.Contains(strings.Fields(line), unit) })
+}
+
+func isNumber(word string) bool { return strings.Trim(word, "0123456789") == "" }
+
+// lostEnding says that a run has stopped early, if it lacks the closing line that another file has.
+// If neither has one, both have been trimmed.
+func (r *Results) lostEnding(other *Results) string {
+	if r.opened && !r.closed && other.closed {
+		return r.name + " does not end with PASS, so the run was stopped or the file was cut short"
+	}
+	return ""
 }
 
 // rejoin repairs the results that a benchmark's own printing has split into a name on one line and

@@ -219,3 +219,22 @@ func FuzzAFilePassesAgainstItself(f *testing.F) {
 		}
 	})
 }
+
+func TestOutputThatWasCutShortNeverPasses(t *testing.T) {
+	whole := "goos: linux\n" + header + runs("waves/op", 8, 8) + "PASS\n"
+	for size := strings.Index(whole, "Benchmark"); size < strings.Index(whole, "PASS"); size++ {
+		r, err := compare(whole, whole[:size], Options{AllowMissing: true})
+		assert.True(t, err != nil || !r.Passed, "%q", whole[:size])
+	}
+	trimmed := strings.TrimSuffix(whole, "\nPASS\n")
+	_, passed := verdicts(t, trimmed, whole, Options{})
+	assert.True(t, passed, "a baseline may be trimmed, and lack its last line end")
+	_, err := compare(strings.TrimSuffix(trimmed, "s/op"), whole, Options{})
+	assert.ErrorContains(t, err, "cut short")
+}
+
+func TestUnitsAreIgnoredInAnyLetterCase(t *testing.T) {
+	both := func(n float64) string { return runs("waves/op", 1) + runs("SQ_INSTS/op", n) }
+	_, passed := verdicts(t, both(1), both(2), Options{Ignore: []string{"sq_insts"}})
+	assert.True(t, passed)
+}

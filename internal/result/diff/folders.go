@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -39,37 +40,37 @@ type Change struct {
 
 // CompareFolders compares the reports of two folders. An error means that they cannot be compared.
 func CompareFolders(old, now *report.Report, o Options) (*Folders, error) {
-	if old.Incomplete {
-		return nil, fmt.Errorf("the old measurement is incomplete, so record it again: %s", old.Notes[0])
+	if old.NotWhole != "" {
+		return nil, fmt.Errorf("the old measurement is incomplete, so record it again: %s", old.NotWhole)
 	}
 	if err := sameHardware(old, now); err != nil && !o.AnyDevice {
 		return nil, err
 	}
-	d := &Folders{Outcome: newOutcome(o, ""), Totals: []Change{}, Kernels: []Change{}, Regions: []Change{}}
-	if now.Incomplete {
-		d.Outcome = newOutcome(o, now.Notes[0])
+	if o.Time && !o.ignores(report.ByTime) && (old.TimesUnknown || now.TimesUnknown) {
+		return nil, errors.New("some times are unknown, so they cannot be compared; leave out --time")
 	}
-	compared := false
-	for _, c := range countersOf(old, now, o) {
-		total := Change{Counter: c.Name, Old: totalOf(old, c), New: totalOf(now, c), Exact: c.Deterministic}
+	d := &Folders{Outcome: newOutcome(o, now.NotWhole), Totals: []Change{}, Kernels: []Change{}, Regions: []Change{}}
+	before, after := newSide(old, nil), newSide(now, old)
+	var compared []report.Counter
+	for _, c := range countersOf(before, after, o) {
+		total := Change{Counter: c.Name, Old: before.total(c), New: after.total(c), Exact: c.Deterministic}
 		if !total.Old.Counted() && !total.New.Counted() {
 			continue
 		}
 		total.judge(c.Additive, o.Threshold)
 		d.Totals = append(d.Totals, total)
 		d.Passed = d.Passed && !o.fails(total.Verdict)
-		if !total.Old.Counted() || !total.New.Counted() {
-			continue
+		if total.Old.Counted() && total.New.Counted() {
+			compared = append(compared, c)
 		}
-		compared = true
-		if !old.RowsDropped && !now.RowsDropped {
-			d.Kernels = append(d.Kernels, changes(kernelEntries(old, c), kernelEntries(now, c), c, o.Threshold)...)
-		}
-		d.Regions = append(d.Regions, changes(regionEntries(old, c), regionEntries(now, c), c, o.Threshold)...)
 	}
-	if d.Passed && !compared {
+	if d.Passed && compared == nil {
 		return nil, errors.New("the measurements have no counter in common")
 	}
+	if !old.RowsDropped && !now.RowsDropped {
+		d.Kernels = append(d.Kernels, changes(before.kernels(), after.kernels(), compared, o.Threshold)...)
+	}
+	d.Regions = append(d.Regions, changes(before.regions(), after.regions(), compared, o.Threshold)...)
 	return d, nil
 }
 
@@ -98,48 +99,31 @@ func gpuBackends(r *report.Report) (names []string) {
 	return slices.Compact(names)
 }
 
-// countersOf lists the counters of both reports. A counter adds up, or is deterministic, only if
-// both say so. It is not deterministic either if the old report's repeated runs disagree.
-func countersOf(old, now *report.Report, o Options) []report.Counter {
-	all := slices.Clone(old.Counters)
-	for _, c := range now.Counters {
-		if i := slices.IndexFunc(all, func(other report.Counter) bool { return other.Name == c.Name }); i < 0 {
-			all = append(all, c)
-		} else {
-			all[i].Additive, all[i].Deterministic = all[i].Additive && c.Additive, all[i].Deterministic && c.Deterministic
+// countersOf lists the counters of both sides. A counter adds up, or is deterministic, only if both
+// say so. It is not deterministic either if the old side's repeated runs disagree.
+func countersOf(old, now *side, o Options) []report.Counter {
+	var all []report.Counter
+	index := map[string]int{}
+	for _, s := range []*side{old, now} {
+		for _, c := range s.Counters {
+			c.Name = s.names[c.Name]
+			if i, known := index[c.Name]; known {
+				all[i].Additive, all[i].Deterministic = all[i].Additive && c.Additive, all[i].Deterministic && c.Deterministic
+			} else {
+				index[c.Name], all = len(all), append(all, c)
+			}
 		}
 	}
 	for i, c := range all {
-		if slices.ContainsFunc(old.Totals, func(t report.Total) bool { return t.Counter == c.Name && t.Spread > rounding }) {
+		if slices.ContainsFunc(old.totals[c.Name], func(f report.Figure) bool { return f.Spread > rounding }) {
 			all[i].Deterministic = false
 		}
 	}
 	if o.Time {
 		all = append(all, report.Counter{Name: report.ByTime, Additive: true})
 	}
+	o = o.spelledAs(maps.Keys(index))
 	return slices.DeleteFunc(all, func(c report.Counter) bool { return o.ignores(c.Name) })
-}
-
-// totalOf returns a counter's total over all devices. The total time is that of the kernels or,
-// if there are none, that of the outermost regions.
-func totalOf(r *report.Report, c report.Counter) report.Figure {
-	var parts []report.Figure
-	for _, t := range r.Totals {
-		if t.Counter == c.Name {
-			parts = append(parts, t.Figure)
-		}
-	}
-	if c.Name == report.ByTime {
-		for _, k := range r.Kernels {
-			parts = append(parts, k.Time)
-		}
-		for _, g := range r.Regions {
-			if g.Depth == 0 && len(r.Kernels) == 0 {
-				parts = append(parts, g.Time)
-			}
-		}
-	}
-	return report.Combine(parts, c.Additive)
 }
 
 // movement returns how the value has moved. If a side has only a range, the ranges are compared,
@@ -183,54 +167,46 @@ func (c *Change) judge(additive bool, threshold float64) {
 	}
 }
 
-// entry is the figure of a region, or of a kernel as if that were an outermost region.
-type entry struct {
-	name, path string
-	depth      int
-	figure     report.Figure
-}
-
-func kernelEntries(r *report.Report, c report.Counter) (entries []entry) {
-	for _, k := range r.Kernels {
-		entries = append(entries, entry{k.Name, k.Name, 0, k.By(c.Name)})
-	}
-	return entries
-}
-
-func regionEntries(r *report.Report, c report.Counter) (entries []entry) {
-	for _, g := range r.Regions {
-		entries = append(entries, entry{g.Name, g.Path, g.Depth, g.By(c.Name)})
-	}
-	return entries
-}
-
-// changes lists the entries that differ. A side that has no entries did not record them, and
-// then nothing is listed.
-func changes(old, now []entry, c report.Counter, threshold float64) (differing []Change) {
+// changes lists the entries that differ, by counter and with the largest change first. A side that
+// has no entries did not record them, and then nothing is listed.
+func changes(old, now []entry, counters []report.Counter, threshold float64) (differing []Change) {
 	if len(old) == 0 || len(now) == 0 {
 		return nil
 	}
 	// A tree pairs the entries of the two sides, since paths that were cut short may be alike.
-	tree := regiontree.New[Change](0)
-	nextOld, nextNew := tree.Follow(), tree.Follow()
-	for _, e := range old {
-		nextOld(e.name, e.depth).Value = Change{Name: e.path, Old: e.figure}
+	tree := regiontree.New[[2]entry](0)
+	for i, entries := range [][]entry{old, now} {
+		next := tree.Follow()
+		for _, e := range entries {
+			next(e.name, e.depth).Value[i] = e
+		}
 	}
-	for _, e := range now {
-		change := &nextNew(e.name, e.depth).Value
-		change.Name, change.New = e.path, e.figure
-	}
+	byCounter := map[string][]Change{}
 	for node := range tree.All() {
-		change := node.Value
-		change.Counter, change.Exact = c.Name, c.Deterministic
-		change.judge(c.Additive, threshold)
-		if change.Verdict == Regressed || change.Verdict == Improved {
-			change.Verdict = Changed
+		before, after := node.Value[0], node.Value[1]
+		name := cmp.Or(after.path, before.path)
+		for counter, f := range before.figures {
+			byCounter[counter] = append(byCounter[counter], Change{Name: name, Old: f, New: after.figures[counter]})
 		}
-		if change.Verdict != Same && (change.Old.Counted() || change.New.Counted()) {
-			differing = append(differing, change)
+		for counter, f := range after.figures {
+			if _, paired := before.figures[counter]; !paired {
+				byCounter[counter] = append(byCounter[counter], Change{Name: name, New: f})
+			}
 		}
 	}
-	slices.SortStableFunc(differing, func(a, b Change) int { return cmp.Compare(math.Abs(b.movement().rise), math.Abs(a.movement().rise)) })
+	for _, c := range counters {
+		first := len(differing)
+		for _, change := range byCounter[c.Name] {
+			change.Counter, change.Exact = c.Name, c.Deterministic
+			change.judge(c.Additive, threshold)
+			if change.Verdict == Regressed || change.Verdict == Improved {
+				change.Verdict = Changed
+			}
+			if change.Verdict != Same {
+				differing = append(differing, change)
+			}
+		}
+		slices.SortStableFunc(differing[first:], func(a, b Change) int { return cmp.Compare(math.Abs(b.movement().rise), math.Abs(a.movement().rise)) })
+	}
 	return differing
 }

@@ -43,13 +43,18 @@ func listChanges(what, nameHeading string, all []Change) string {
 		return ""
 	}
 	t := table.New("  ", table.Right("counter", "old", "new", "change"), table.Left(nameHeading))
-	shown, ofCounter := 0, map[string]int{}
+	var listed []Change
+	var names []string
+	ofCounter := map[string]int{}
 	for _, c := range all {
 		ofCounter[c.Counter]++
 		if ofCounter[c.Counter] <= detailRows {
-			t.Row(append(c.cells(), report.Shorten(c.Name))...)
-			shown++
+			listed, names = append(listed, c), append(names, c.Name)
 		}
+	}
+	short, shown := report.ShortNames(names), len(listed)
+	for _, c := range listed {
+		t.Row(append(c.cells(), short[c.Name])...)
 	}
 	title := "\n" + what + " that changed"
 	if shown < len(all) {

@@ -4,6 +4,7 @@ package diff
 
 import (
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 	"strings"
@@ -29,6 +30,21 @@ func (o Options) ignores(name string) bool {
 	return slices.ContainsFunc(o.Ignore, func(ignored string) bool {
 		return slices.Contains([]string{name, strings.TrimSuffix(name, "/op")}, ignored) || eventname.Counter(ignored) == name
 	})
+}
+
+// spelledAs returns the options with each ignored name in the letter case of the one counter or
+// unit that it matches.
+func (o Options) spelledAs(names iter.Seq[string]) Options {
+	o.Ignore = slices.Clone(o.Ignore)
+	for i, ignored := range o.Ignore {
+		for _, spelling := range []string{ignored, eventname.Counter(ignored), ignored + "/op"} {
+			if matches := eventname.Match(spelling, names); len(matches) == 1 {
+				o.Ignore[i] = matches[0]
+				break
+			}
+		}
+	}
+	return o
 }
 
 // fails reports whether a verdict fails the whole comparison.

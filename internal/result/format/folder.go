@@ -16,6 +16,11 @@ import (
 var (
 	// passFolder matches the subfolder in which rocprofv3 puts a pass, and captures its number.
 	passFolder = regexp.MustCompile(`(?:^|/)(?:pmc|pass)_(\d+)/`)
+	// rowsFile matches the names that rocprofv3 and its converter, rocpd, give to a CSV of counters.
+	rowsFile = regexp.MustCompile(`(?i)counter_collection(_trace)?\.csv$`)
+	// papi6File matches the names of PAPI 6's region files. A process without a rank gets six random
+	// letters and digits.
+	papi6File = regexp.MustCompile(`^rank_(\d+|[[:alnum:]]{6})$`)
 	// earlierPAPIFolder matches the dated folders to which PAPI moves its earlier runs.
 	earlierPAPIFolder = regexp.MustCompile(`^` + PAPIFolder + `-\d`)
 )
@@ -28,10 +33,12 @@ func Load(dir string) (*result.Folder, error) {
 	} else if !info.IsDir() {
 		return nil, fmt.Errorf("%s is not a folder; name the one that holds the results", dir)
 	}
-	l := loader{root: dir}
+	l := loader{root: dir, origins: map[int]rowsOrigin{}}
 	if err := fs.WalkDir(os.DirFS(dir), ".", l.visit); err != nil {
 		return nil, err
 	}
+	l.dropConvertedTwice()
+	l.nameUnreadFiles()
 	records, err := collective.Load(dir)
 	switch {
 	case err != nil:
@@ -40,9 +47,10 @@ func Load(dir string) (*result.Folder, error) {
 		l.Collectives = collective.NewReport(records)
 	case l.Summaries != nil || l.Manifests != nil:
 	case l.Notes != nil:
-		return nil, fmt.Errorf("%s holds no results: %s", dir, l.Notes[0])
+		return nil, fmt.Errorf("%s holds no results: %s", dir, strings.Join(l.Notes, ". "))
 	default:
-		return nil, fmt.Errorf("%s holds no results: no %s, *%s or rank_*.json; `wavecount stat -o DIR` writes some", dir, RegionsFile, RowsFile)
+		return nil, fmt.Errorf("%s holds no results: no %s, *%s or rank_*.json%s; `wavecount stat -o DIR` writes some",
+			dir, RegionsFile, RowsFile, l.otherFiles())
 	}
 	keepNewest(&l.Folder)
 	return &l.Folder, nil
@@ -84,6 +92,11 @@ func LoadJob(dir string, m *result.Manifest) (*result.Folder, error) {
 type loader struct {
 	root string
 	result.Folder
+	// origins holds what identifies the process of each summary that was read from a CSV, by the
+	// summary's index.
+	origins map[int]rowsOrigin
+	// unread lists the files that are none of the results that we read, relative to the root.
+	unread []string
 }
 
 func (l *loader) note(text string) { l.Notes = append(l.Notes, text) }
@@ -120,20 +133,58 @@ func (l *loader) visit(relative string, entry fs.DirEntry, err error) error {
 		m.Origin = filepath.Dir(relative)
 		l.Manifests = append(l.Manifests, m)
 		return err
-	case name == RegionsFile || RankFile.MatchString(name):
+	case name == RegionsFile || RankFile.MatchString(name) || papi6File.MatchString(name):
 		return l.addSummary(path, relative)
 	case name == RowsFile && IsFile(filepath.Join(filepath.Dir(path), RegionsFile)):
 		// These rows are read along with their summary.
-	case strings.HasSuffix(name, RowsFile):
-		s := result.Summary{Header: result.Header{Path: path, Origin: relative}, Run: 1, Pass: 1}
+	case rowsFile.MatchString(name) && !strings.Contains(name, "spm_counter_collection"):
+		return l.addRows(path, relative)
+	default:
+		l.unread = append(l.unread, relative)
+	}
+	return nil
+}
+
+// addRows reads a CSV that has no summary beside it. Each process in it counts as a rank.
+func (l *loader) addRows(path, relative string) error {
+	processes, err := readRows(path, nil)
+	for i, p := range processes {
+		s := p.Summary
+		s.Path, s.Origin, s.Run, s.Pass = path, relative, 1, 1
+		if len(processes) > 1 {
+			s.Origin += fmt.Sprintf(" (process %d)", s.PID)
+			if i > 0 && processes[i-1].PID == s.PID { // Processes of different nodes may share a number.
+				s.Origin += fmt.Sprintf(" (%d)", i+1)
+			}
+		}
 		if match := passFolder.FindStringSubmatch(relative); match != nil {
 			s.Pass, _ = strconv.Atoi(match[1]) // A number that is too large becomes the largest int.
 		}
-		err := l.readRows(path, &s)
+		l.origins[len(l.Summaries)] = p.origin
 		l.Summaries = append(l.Summaries, s)
-		return err
 	}
-	return nil
+	return err
+}
+
+// dropConvertedTwice leaves out a process of the converter's CSV if rocprofv3's own has it too,
+// as when rocprofv3 wrote both a CSV and a database, and the database was then converted.
+func (l *loader) dropConvertedTwice() {
+	seen := map[firstLaunch]string{}
+	for i, origin := range l.origins {
+		if !origin.converted {
+			seen[origin.firstLaunch] = l.Summaries[i].Path
+		}
+	}
+	kept := l.Summaries[:0]
+	for i, s := range l.Summaries {
+		origin := l.origins[i]
+		if other := seen[origin.firstLaunch]; other != "" && origin.converted && origin.start != 0 {
+			l.note(fmt.Sprintf("process %d is in both %s and %s, and is counted once", s.PID, other, s.Path))
+			continue
+		}
+		kept = append(kept, s)
+	}
+	l.Summaries = kept
 }
 
 // addSummary reads a region file, ours or PAPI's.
@@ -147,16 +198,14 @@ func (l *loader) addSummary(path, relative string) error {
 		s.Origin = filepath.Dir(s.Origin)
 	}
 	rows := filepath.Join(filepath.Dir(path), RowsFile)
-	if match := RankFile.FindStringSubmatch(filepath.Base(path)); match != nil {
-		if rank, err := strconv.Atoi(match[1]); err == nil && s.Version == 0 {
+	if name := filepath.Base(path); name != RegionsFile {
+		rank, err := strconv.Atoi(strings.TrimSuffix(strings.TrimPrefix(name, "rank_"), ".json"))
+		if err == nil && s.Version == 0 {
 			s.Rank = &rank
 		}
 	} else if info, missing := os.Stat(rows); missing == nil && info.Mode().IsRegular() && info.Size() != s.RowBytes {
-		// The summary has the kernels' totals, so the rows are read only if someone edited them.
-		if s.Version > 0 {
-			l.note(rows + " has changed since it was written; the kernels are as it has them now")
-		}
-		err = l.readRows(rows, &s)
+		// The summary has the kernels' totals, so the rows are read only if someone saved them again.
+		err = l.rereadRows(rows, &s)
 	}
 	l.Summaries = append(l.Summaries, s)
 	return err

@@ -61,14 +61,6 @@ func (v papiValue) MarshalJSON() ([]byte, error) {
 	return json.Marshal(v.Text)
 }
 
-func (v *papiValue) UnmarshalJSON(data []byte) error {
-	type box papiValue
-	if data[0] == '{' {
-		return json.Unmarshal(data, (*box)(v))
-	}
-	return json.Unmarshal(data, &v.Text)
-}
-
 // papiNumber boxes every number but a whole one, since PAPI's script reads a bare string as an
 // integer.
 func papiNumber(n number.Number) papiValue {

@@ -20,13 +20,16 @@ const rowsHeader = `"Correlation_Id","Dispatch_Id","Agent_Id","Queue_Id","Proces
 // graphMark begins the name of a row that is a whole replayed graph.
 const graphMark = "[graph]"
 
+// unnamedKernel stands for the name of a kernel that has none.
+const unnamedKernel = "[unnamed]"
+
 // KernelName returns the name under which a launch appears in every file.
 func KernelName(k *counters.Kernel) string {
 	switch {
 	case k.Graph:
 		return strings.TrimSpace(graphMark + " " + safetext.Clean(k.Name))
 	case k.Name == "":
-		return "[unnamed]"
+		return unnamedKernel
 	default:
 		return safetext.Clean(k.Name)
 	}

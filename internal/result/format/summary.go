@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/limits"
 	"github.com/wavecount/wavecount/internal/result"
+	"github.com/wavecount/wavecount/internal/text/decode"
 )
 
 // maxJSONBytes bounds a region file or a manifest, each of which is read whole.
@@ -35,11 +37,19 @@ func readOurs[T result.Summary | result.Manifest](path, kind string) (part T, da
 	if data, err = os.ReadFile(path); err != nil {
 		return part, nil, errors.Unwrap(err)
 	}
+	if !json.Valid(data) { // An editor may have saved it in another encoding.
+		if data, err = io.ReadAll(decode.NewReader(bytes.NewReader(data))); err != nil {
+			return part, nil, err
+		}
+	}
 	// The version is read first and alone, because a newer file may fit none of our types.
 	var head ours[struct{ Version int }]
 	err = json.Unmarshal(data, &head)
 	_, otherShape := errors.AsType[*json.UnmarshalTypeError](err)
+	syntax, malformed := errors.AsType[*json.SyntaxError](err)
 	switch {
+	case malformed:
+		err = fmt.Errorf("not a whole %s: line %d: %w", kind, 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
 	case otherShape:
 		err = fmt.Errorf("not a %s, but JSON of another kind", kind)
 	case err != nil:
@@ -94,7 +104,7 @@ func ReadSummary(path string) (result.Summary, error) {
 	s, data, err := readOurs[result.Summary](path, "region file")
 	switch {
 	case errors.Is(err, errForeign):
-		s, err = readPAPI(data)
+		s, err = readPAPI(path, data)
 	case err == nil:
 		err = checkSummary(&s)
 	}
@@ -102,7 +112,7 @@ func ReadSummary(path string) (result.Summary, error) {
 		return result.Summary{}, fmt.Errorf("%s: %w", path, err)
 	}
 	for i, e := range s.Events {
-		// PAPI's files and our older ones have no kind, and in those this backend is the only CPU.
+		// Our older files have no kind, and in those this backend is the only CPU.
 		if e.Backend == eventname.CPU && e.Kind == driver.GPU {
 			s.Events[i].Kind = driver.CPU
 		}

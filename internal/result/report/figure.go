@@ -1,7 +1,9 @@
 package report
 
 import (
+	"iter"
 	"math"
+	"slices"
 
 	"github.com/wavecount/wavecount/internal/core/number"
 )
@@ -13,6 +15,8 @@ type Figure struct {
 	// raw sums has a value only if it is the same wherever it was read.
 	Value     number.Number `json:"value"`
 	Estimated bool          `json:"estimated,omitempty"`
+	// Partial says that a count covers only some of the work, so that the true one may be larger.
+	Partial bool `json:"partial,omitempty"`
 	// Spread is the standard deviation over the runs, as a share of Value.
 	Spread float64 `json:"spread,omitempty"`
 
@@ -43,6 +47,9 @@ func (f Figure) String() string {
 	if !f.Value.Defined() && f.Counted() {
 		return f.Min.Rounded() + ".." + f.Max.Rounded()
 	}
+	if f.Partial {
+		return "≥" + f.Value.Rounded()
+	}
 	return f.Value.Rounded()
 }
 
@@ -53,10 +60,10 @@ func Combine(figures []Figure, additive bool) Figure {
 	at := &place{runs: 1, ranks: 1}
 	for _, f := range figures {
 		if additive || !f.Max.Defined() {
-			all.add(reading{at, f.Value, f.sums})
+			all.add(reading{at: at, value: f.Value, sums: f.sums, partial: f.Partial})
 		} else {
-			all.add(reading{at, f.Min, f.sums})
-			all.add(reading{at, f.Max, f.sums.zero()})
+			all.add(reading{at: at, value: f.Min, sums: f.sums, bound: !f.Value.Defined()})
+			all.add(reading{at: at, value: f.Max, sums: f.sums.zero()})
 		}
 	}
 	return all.figure(additive)
@@ -68,6 +75,8 @@ type place struct {
 	rank      string
 	// runs is how many runs the rank has in this pass, and ranks is how many ranks the pass has.
 	runs, ranks int
+	// foreignCSV says that the readings are from another tool's CSV, which has no totals of its own.
+	foreignCSV bool
 }
 
 // reading is what one process has for a quantity. Only a ratio has sums, and not in every file.
@@ -75,6 +84,10 @@ type reading struct {
 	at    *place
 	value number.Number
 	sums  *rawSums
+	// launches is how many launches of a kernel the reading covers.
+	launches uint64
+	// partial is as in [Figure]. Bound says that the value is one end of a range of values.
+	partial, bound bool
 }
 
 // readings are those of one quantity, ordered by rank and then by run.
@@ -87,6 +100,47 @@ func (r *readings) add(one reading) {
 		*r = append(*r, one)
 	}
 }
+
+// addFromAnyPass is add for a quantity whose pass is chosen later, by [readings.onePass].
+func (r *readings) addFromAnyPass(one reading) {
+	if one.value.Defined() || one.sums != nil || one.launches > 0 {
+		*r = append(*r, one)
+	}
+}
+
+// passes yields the readings of each pass, and how many launches they cover in a run.
+func (r readings) passes() iter.Seq2[readings, float64] {
+	return func(yield func(readings, float64) bool) {
+		for rest := r; len(rest) > 0; {
+			n, launches := 0, 0.0
+			for ; n < len(rest) && rest[n].at.pass == rest[0].at.pass; n++ {
+				launches += float64(rest[n].launches) / float64(rest[n].at.runs)
+			}
+			if !yield(rest[:n], launches) {
+				return
+			}
+			rest = rest[n:]
+		}
+	}
+}
+
+// onePass returns the readings of one pass, and how many launches they cover in a run. That is the
+// first pass that has a value or, if fullest is set, the first of those that cover the most.
+func (r readings) onePass(fullest bool) (chosen readings, covered float64) {
+	for pass, launches := range r.passes() {
+		if !chosen.anyCounted() || fullest && fewer(covered, launches) {
+			chosen, covered = pass, launches
+		}
+	}
+	return chosen, covered
+}
+
+func (r readings) anyCounted() bool {
+	return slices.ContainsFunc(r, func(one reading) bool { return one.value.Defined() || one.sums != nil })
+}
+
+// fewer compares two means of launches, which may differ by rounding where they are the same.
+func fewer(a, b float64) bool { return a < b*(1-1e-12) }
 
 // groups divides the readings by a number or a name of their places.
 func groups[Key int | string](r readings, keyOf func(*place) Key) []readings {
@@ -116,10 +170,12 @@ func (r readings) sum() (sum number.Number) {
 
 func (r readings) figure(additive bool) Figure {
 	switch {
-	case len(r) == 0:
+	case !r.anyCounted():
 		return Figure{}
 	case additive:
-		return r.count()
+		f := r.count()
+		f.Partial = slices.ContainsFunc(r, func(one reading) bool { return one.partial })
+		return f
 	default:
 		return r.ratio()
 	}

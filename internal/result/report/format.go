@@ -9,25 +9,13 @@ import (
 	"github.com/wavecount/wavecount/internal/core/number"
 )
 
-const (
-	barWidth = 16
-	// nameWidth is the length at which names are cut short. The JSON has them whole.
-	nameWidth = 100
-)
-
-// Shorten cuts the middle out of a long name. It keeps the end, since the names of C++ templates
-// often differ only there.
-func Shorten(name string) string {
-	runes := []rune(name)
-	if len(runes) <= nameWidth {
-		return name
-	}
-	const tail = nameWidth / 3
-	return string(runes[:nameWidth-tail-3]) + "..." + string(runes[len(runes)-tail:])
-}
+const barWidth = 16
 
 // FormatTime writes a number of nanoseconds in a unit that suits its size.
 func FormatTime(n number.Number) string {
+	if n.Estimated() {
+		return "~" + FormatTime(number.Real(n.Float64()))
+	}
 	switch ns := n.Float64(); {
 	case !n.Defined():
 		return "-"

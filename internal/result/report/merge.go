@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"iter"
 	"path"
 	"slices"
 	"strconv"
@@ -30,21 +31,18 @@ func New(folder *result.Folder) *Report {
 	for _, s := range summaries {
 		m.add(s)
 	}
+	coverage := m.finishKernels(folder, summaries)
 	m.finishTotals()
-	for _, k := range m.kernels {
-		k.Launches, k.Time, k.Values = k.launches.figure(true), k.time.figure(true), m.figures(k.values)
-		r.Kernels = append(r.Kernels, k.Kernel)
-	}
 	for node := range m.regions.All() {
 		g := &node.Value
 		r.Regions = append(r.Regions, Region{
 			Name: node.Name, Path: node.Path, Depth: node.Depth,
-			Calls: g.calls.figure(true), Time: g.time.figure(true), ExclusiveTime: g.exclusiveTime.figure(true),
+			Calls: g.calls.figure(true), Time: g.time.figure(), ExclusiveTime: g.exclusiveTime.figure(),
 			Inclusive: m.figures(g.inclusive), Exclusive: m.figures(g.exclusive),
 		})
 	}
 	r.SlowestRank = cmp.Or(m.regionTime.figure(true).MaxRank, m.kernelTime.figure(true).MaxRank, m.wallTime.figure(true).MaxRank)
-	r.addNotes(folder, summaries)
+	r.addNotes(folder, summaries, coverage)
 	return r
 }
 
@@ -63,7 +61,7 @@ func (r *Report) arrange(summaries []result.Summary) []placed {
 	nameOrigins := severalOrigins(summaries)
 	for i := range summaries {
 		s := &summaries[i]
-		at := &place{pass: s.Pass, run: s.Run}
+		at := &place{pass: s.Pass, run: s.Run, foreignCSV: s.Version == 0 && s.Totals == nil && s.Regions == nil}
 		if s.Rank != nil {
 			at.rank = strconv.Itoa(*s.Rank)
 		}
@@ -123,43 +121,97 @@ type totalReadings struct {
 	result.Event
 	gpus     []string // The models of the ranks' GPUs, which may differ.
 	readings readings
-}
-
-type kernelReadings struct {
-	Kernel
-	launches, time readings
-	values         byCounter
+	// foreign says that it comes from another tool's file, in which devices are not told apart.
+	foreign bool
+	// inForeignCSV says that it is made of the kernels, and partial that some of their launches lack it.
+	inForeignCSV, partial bool
 }
 
 type regionReadings struct {
-	calls, time, exclusiveTime readings
-	inclusive, exclusive       byCounter
+	calls                readings
+	time, exclusiveTime  times
+	inclusive, exclusive byCounter
 }
 
-// byCounter holds readings by the index of their counter in the report.
-type byCounter []readings
+// times are the readings of a time. If one of them is unknown, so is their sum.
+type times struct {
+	readings
+	unknown bool
+}
+
+func (t *times) add(at *place, d time.Duration, precision result.Precision) {
+	t.readings.add(at.timeOf(d, precision))
+	t.unknown = t.unknown || precision == result.Unknown
+}
+
+func (t *times) figure() Figure {
+	if t.unknown {
+		return Figure{}
+	}
+	return t.readings.figure(true)
+}
+
+// byCounter holds readings by the index of their counter in the report. Each kernel may have other
+// counters, so only those that it has take room.
+type byCounter map[int]readings
 
 // column links one event of a summary to the report.
 type column struct {
 	counter    int
+	additive   bool
 	definition *definition
+	total      *totalReadings
 }
 
-func (c *byCounter) add(at *place, columns []column, values result.Numbers, sums result.Sums) {
-	for i, value := range values {
-		one, counter := reading{at, value, columns[i].definition.sumsOf(sums, i)}, columns[i].counter
-		if value.Defined() || one.sums != nil {
-			*c = append(*c, make(byCounter, max(counter+1-len(*c), 0))...)
-			(*c)[counter].add(one)
+// stored is what a summary has for a kernel, a region or the totals. Our own files have values and
+// sums, and those of other tools have tallies.
+type stored struct {
+	values  result.Numbers
+	sums    result.Sums
+	tallies []result.Tally
+	// launches is how many launches the values cover, if they are a kernel's.
+	launches uint64
+}
+
+// readings yields each reading with its column. A ratio that has no one value yields two, which are
+// the ends of its range.
+func (s stored) readings(at *place, columns []column) iter.Seq2[*column, reading] {
+	return func(yield func(*column, reading) bool) {
+		for i, value := range s.values {
+			one := reading{at: at, value: value, sums: columns[i].definition.sumsOf(s.sums, i), launches: s.launches}
+			if (value.Defined() || one.sums != nil) && !yield(&columns[i], one) {
+				return
+			}
 		}
+		for _, t := range s.tallies {
+			c, one := &columns[t.Event], reading{at: at, value: t.Sum, launches: t.Calls, partial: t.Partial}
+			if !c.additive {
+				one.value, one.bound = t.Max, t.Calls > 1
+			}
+			if !yield(c, one) || one.bound && !yield(c, reading{at: at, value: t.Min, bound: true}) {
+				return
+			}
+		}
+	}
+}
+
+func (c *byCounter) add(at *place, columns []column, s stored) {
+	for column, one := range s.readings(at, columns) {
+		if *c == nil {
+			*c = byCounter{}
+		}
+		list := (*c)[column.counter]
+		list.addFromAnyPass(one)
+		(*c)[column.counter] = list
 	}
 }
 
 func (m *merger) figures(c byCounter) map[string]Figure {
 	figures := map[string]Figure{}
-	for i, r := range c {
+	for i, all := range c {
 		counter := m.report.Counters[i]
-		if f := r.figure(counter.Additive); f.Counted() {
+		chosen, _ := all.onePass(false)
+		if f := chosen.figure(counter.Additive); f.Counted() {
 			figures[counter.Name] = f
 		}
 	}
@@ -180,36 +232,32 @@ func (at *place) count(n uint64) reading { return reading{at: at, value: number.
 
 func (at *place) nanoseconds(d time.Duration) reading { return at.count(uint64(max(d, 0))) }
 
+func (at *place) timeOf(d time.Duration, precision result.Precision) reading {
+	one := at.nanoseconds(d)
+	one.value = one.value.EstimatedIf(precision == result.Estimated)
+	return one
+}
+
 // add takes the readings of one summary.
 func (m *merger) add(s placed) {
-	at, columns := s.at, m.addTotals(s)
-	m.report.Modes = addSorted(m.report.Modes, safetext.Clean(s.Mode))
+	at, columns, r := s.at, m.addTotals(s), m.report
+	r.Modes = addSorted(r.Modes, safetext.Clean(s.Mode))
 	m.wallTime.add(at.nanoseconds(s.End.Sub(s.Start)))
-	for _, k := range s.Kernels {
-		name := safetext.Clean(k.Name)
-		kernel := m.kernelByName[name]
-		if kernel == nil {
-			kernel = &kernelReadings{Kernel: Kernel{Name: name, Graph: k.Graph}}
-			m.kernelByName[name], m.kernels = kernel, append(m.kernels, kernel)
-		}
-		kernel.HostTimed = kernel.HostTimed || k.HostTimed
-		kernel.launches.add(at.count(k.Launches))
-		kernel.values.add(at, columns, k.Values, k.Sums)
-		if k.Time > 0 { // A time of 0 means that it is not known.
-			kernel.time.add(at.nanoseconds(k.Time))
-			m.kernelTime.add(at.nanoseconds(k.Time))
-		}
+	for i := range s.Kernels {
+		m.addKernel(s, &s.Kernels[i], columns)
 	}
 	next := m.regions.Follow()
-	for _, r := range s.Regions {
-		region := &next(safetext.Clean(r.Name), r.Depth).Value
-		region.calls.add(at.count(r.Calls))
-		region.time.add(at.nanoseconds(r.Time))
-		region.exclusiveTime.add(at.nanoseconds(r.ExclusiveTime))
-		region.inclusive.add(at, columns, r.Inclusive, r.InclusiveSums)
-		region.exclusive.add(at, columns, r.Exclusive, r.ExclusiveSums)
-		if r.Depth == 0 {
-			m.regionTime.add(at.nanoseconds(r.Time))
+	for _, g := range s.Regions {
+		region := &next(safetext.Clean(g.Name), g.Depth).Value
+		region.calls.add(at.count(g.Calls))
+		region.time.add(at, g.Time, g.Precision)
+		region.exclusiveTime.add(at, g.ExclusiveTime, g.Precision)
+		region.exclusiveTime.unknown = region.exclusiveTime.unknown || s.NestingUnknown
+		region.inclusive.add(at, columns, stored{values: g.Inclusive, sums: g.InclusiveSums, tallies: g.InclusiveTallies})
+		region.exclusive.add(at, columns, stored{values: g.Exclusive, sums: g.ExclusiveSums, tallies: g.ExclusiveTallies})
+		r.TimesUnknown = r.TimesUnknown || g.Precision == result.Unknown
+		if g.Depth == 0 {
+			m.regionTime.add(at.nanoseconds(g.Time))
 		}
 	}
 }
@@ -225,7 +273,6 @@ func (m *merger) addTotals(s placed) []column {
 			index, m.counterIndex[e.Counter] = len(r.Counters), len(r.Counters)
 			r.Counters = append(r.Counters, Counter{Name: e.Counter, Unit: e.Unit, Additive: true, Deterministic: true})
 		}
-		columns[i] = column{index, m.definitions.of(e)}
 		c := &r.Counters[index]
 		c.Additive, c.Deterministic = c.Additive && e.Additive, c.Deterministic && e.Deterministic
 
@@ -235,26 +282,39 @@ func (m *merger) addTotals(s placed) []column {
 			m.totalByName[e.Name], m.totals = total, append(m.totals, total)
 		}
 		total.gpus = addSorted(total.gpus, safetext.Clean(e.GPU))
-		if s.Totals != nil {
-			total.readings.add(reading{s.at, s.Totals[i], columns[i].definition.sumsOf(s.TotalSums, i)})
-		} else if s.Error == "" && e.Additive {
-			total.readings.add(reading{at: s.at, value: sumOfParts(s.Summary, i)})
-		}
+		columns[i] = column{index, e.Additive, m.definitions.of(e), total}
+		total.foreign = total.foreign || s.Version == 0 && s.Totals == nil
+		total.inForeignCSV = total.inForeignCSV || s.at.foreignCSV
+	}
+	totals := stored{values: s.Totals, sums: s.TotalSums, tallies: s.Tallies}
+	if s.Totals == nil && s.Tallies == nil && s.Error == "" {
+		totals.values = sumOfParts(s.Summary)
+	}
+	for column, one := range totals.readings(s.at, columns) {
+		column.total.readings.add(one)
 	}
 	return columns
 }
 
-// sumOfParts stands in for a total in files that have only kernels or only regions.
-func sumOfParts(s *result.Summary, event int) (sum number.Number) {
+// sumOfParts stands in for the totals in files of ours that have only kernels or only regions.
+func sumOfParts(s *result.Summary) result.Numbers {
+	sums := make(result.Numbers, len(s.Events))
+	add := func(values result.Numbers) {
+		for event, value := range values {
+			if s.Events[event].Additive {
+				sums[event] = sums[event].Add(value)
+			}
+		}
+	}
 	for _, k := range s.Kernels {
-		sum = sum.Add(k.Values[event])
+		add(k.Values)
 	}
 	for _, r := range s.Regions {
 		if r.Depth == 0 && s.Kernels == nil {
-			sum = sum.Add(r.Inclusive[event])
+			add(r.Inclusive)
 		}
 	}
-	return sum
+	return sums
 }
 
 // finishTotals makes the report's totals. It leaves out the GPUs that did nothing if another did
@@ -272,10 +332,12 @@ func (m *merger) finishTotals() {
 	}
 	r := m.report
 	for _, t := range m.totals {
-		idle := t.Kind == driver.GPU && len(working) > 0 && !working[device{t.Backend, t.Device}]
+		idle := t.Kind == driver.GPU && !t.foreign && len(working) > 0 && !working[device{t.Backend, t.Device}]
 		if !idle && !r.lacks(t.Counter) {
 			r.GPUs = addSorted(r.GPUs, t.gpus...)
-			figure := t.readings.figure(r.Counters[m.counterIndex[t.Counter]].Additive)
+			additive := r.Counters[m.counterIndex[t.Counter]].Additive
+			figure := t.readings.figure(additive)
+			figure.Partial = figure.Partial || t.partial && additive && figure.Counted()
 			r.Totals = append(r.Totals, Total{Event: t.Name, Counter: t.Counter, Backend: safetext.Clean(t.Backend), Kind: t.Kind, Unit: t.Unit, Figure: figure})
 		}
 	}

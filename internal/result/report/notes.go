@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -19,59 +20,104 @@ const (
 		"without this environment, as in a container or on another node, or on a HIP built without rocprofiler-register"
 	noCommunicator = "no communicator loaded the plugin: the command made none, its NCCL or RCCL lacks version 4 of the " +
 		"profiler interface, it ran without this environment, or the event mask is 0"
+
+	passesDiffer = "the passes cover different kernels or launches, as they do with different kernel filters or launch ranges, " +
+		"so their counters are not of the same work"
+	someLaunches = "a counter covers only some launches when rocprofv3 takes turns between pmc_groups, when rows are lost, " +
+		"or when runs with different counters are not in folders named pass_1, pass_2 and so on"
+	filtersDiffer = "the passes have different kernel filters, so the columns of one row may cover different launches"
+	papi6Nesting  = "PAPI 6 does not record which regions lie within others, so a total is only that of each thread's largest region"
 )
 
 // notes is a list of remarks, each of which is safe to print and appears once.
-type notes []string
+type notes struct {
+	list []string
+	seen map[string]bool
+}
 
 // addIf adds a remark if the condition holds.
 func (n *notes) addIf(condition bool, text string) {
 	if !condition {
 		return
 	}
-	if clean := safetext.Clean(text); !slices.Contains(*n, clean) {
-		*n = append(*n, clean)
+	if n.seen == nil {
+		n.seen = map[string]bool{}
+	}
+	if clean := safetext.Clean(text); !n.seen[clean] {
+		n.seen[clean], n.list = true, append(n.list, clean)
 	}
 }
 
 // addNotes says what the report lacks, and then what else a reader should know.
-func (r *Report) addNotes(folder *result.Folder, summaries []placed) {
+func (r *Report) addNotes(folder *result.Folder, summaries []placed, c coverage) {
 	var dropped, failedCalls uint64
-	var filtered, mayBeRatios bool
+	var filtered, mayBeRatios, nestingUnknown, roundedTimes, roundedValues bool
 	for _, s := range summaries {
-		dropped, filtered = dropped+s.DroppedRows, filtered || s.Filtered
+		dropped, filtered, nestingUnknown = dropped+s.DroppedRows, filtered || s.Filtered, nestingUnknown || s.NestingUnknown
 		mayBeRatios = mayBeRatios || s.Version == 0 && slices.ContainsFunc(s.Events, func(e result.Event) bool { return !e.Additive })
 		for _, region := range s.Regions {
 			failedCalls += region.Failed
 		}
+		for _, k := range s.Kernels {
+			roundedTimes = roundedTimes || k.Precision != result.Exact
+			roundedValues = roundedValues || slices.ContainsFunc(k.Tallies, func(t result.Tally) bool { return t.Sum.Estimated() })
+		}
 	}
 
 	all := r.gaps(folder, summaries)
-	if more := len(all) - maxGaps; more > 0 {
-		all = append(all[:maxGaps], fmt.Sprintf("%d more processes are incomplete", more))
+	if more := len(all.list) - maxGaps; more > 0 {
+		all.list = append(all.list[:maxGaps], fmt.Sprintf("%d more processes are incomplete", more))
 	}
 	all.addIf(failedCalls > 0, fmt.Sprintf("%d calls of regions could not be read, and are left out", failedCalls))
-	r.Incomplete, r.RowsDropped = len(all) > 0, dropped > 0
+	all.addIf(c.inTotals && c.passesDiffer, passesDiffer)
+	all.addIf(c.inTotals && c.shortfall != "", c.shortfall+"; "+someLaunches)
+	r.Incomplete, r.RowsDropped = len(all.list) > 0, dropped > 0
+	all.addIf(c.filtersDiffer, filtersDiffer)
+	all.addIf(nestingUnknown, papi6Nesting)
+	if len(all.list) > 0 {
+		r.NotWhole = all.list[0]
+	}
 
+	all.addIf(c.passesDiffer && r.NotWhole == "" && dropped == 0,
+		"the passes launched different kernels, or different numbers of them, so the columns of one row may cover different work")
 	all.addIf(dropped > 0, fmt.Sprintf("%d launches were dropped from the kernels' rows; the totals include them", dropped))
-	all.addIf(mayBeRatios, "some counters may be ratios, which another tool's files cannot combine; they are shown only for what ran once")
+	all.addIf(mayBeRatios, "some counters may be ratios, which another tool's files cannot combine; they are shown as the range of their values")
+	all.addIf(roundedValues, "some values are in scientific notation and may have been rounded, as a spreadsheet does; they are marked ~")
+	all.addIf(roundedTimes, "some timestamps are missing or were rounded, as a spreadsheet does; "+
+		"a time is marked ~ if that changes it by at most 1%, and is otherwise unknown")
 	all.addIf(filtered, "a filter chose which launches got a row; the totals include them all")
 	for _, m := range folder.Manifests {
 		failedRepeat := slices.ContainsFunc(m.Executions, func(e result.Execution) bool { return e.Run > 1 && e.ExitCode != 0 })
 		all.addIf(failedRepeat, "the last run failed, and the means include it")
-		all.addIf(m.FiltersDiffer, "the passes have different kernel filters, so the columns of one row may cover different launches")
 	}
 	for _, note := range folder.Notes {
-		all = append(all, safetext.Clean(note))
+		all.addIf(true, note)
 	}
-	r.Notes = all
+	r.Notes = all.list
+}
+
+// expectedRanks returns how many ranks there should be. If the launcher did not say, there are at
+// least as many as the highest one shows. PAPI gives random numbers to processes without a rank,
+// so its numbers are taken for ranks only if one of them is 0.
+func expectedRanks(summaries []result.Summary) int {
+	size, ranks, ours := 0, map[int]bool{}, false
+	for _, s := range summaries {
+		size, ours = max(size, s.Ranks), ours || s.Version > 0
+		if s.Rank != nil {
+			ranks[*s.Rank] = true
+		}
+	}
+	if size == 0 && len(ranks) > 1 && (ours || ranks[0]) {
+		return slices.Max(slices.Collect(maps.Keys(ranks))) + 1
+	}
+	return size
 }
 
 // gaps returns the reasons why counts are missing.
 func (r *Report) gaps(folder *result.Folder, summaries []placed) notes {
 	g := gapFinder{summaries: map[string]*result.Summary{}, explained: map[*result.Summary]bool{}}
 	if len(summaries) > 0 && !folder.OneRank && !severalOrigins(folder.Summaries) {
-		size := folder.Summaries[0].Ranks
+		size := expectedRanks(folder.Summaries)
 		g.addIf(r.Ranks < size, fmt.Sprintf("only %d of the job's %d ranks have results here", r.Ranks, size))
 	}
 	for _, s := range summaries {
@@ -85,7 +131,10 @@ func (r *Report) gaps(folder *result.Folder, summaries []placed) notes {
 	}
 	for _, s := range summaries {
 		if s.Error != "" && !g.explained[s.Summary] {
-			g.notes = append(g.notes, safetext.Clean(rankPrefix(s.at.rank)+fmt.Sprintf("process %d is incomplete: %s", s.PID, s.Error)))
+			g.list = append(g.list, safetext.Clean(rankPrefix(s.at.rank)+fmt.Sprintf("process %d is incomplete: %s", s.PID, s.Error)))
+		}
+		for _, gap := range s.Gaps {
+			g.addIf(true, gap)
 		}
 	}
 	return g.notes

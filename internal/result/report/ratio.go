@@ -74,7 +74,9 @@ func (r readings) ratio() (f Figure) {
 	for _, one := range r {
 		f.include(one.value, one.at.rank)
 	}
-	if f.Min.Minus(f.Max) == 0 {
+	// A counter of another tool's may be a count that we do not know, and then equal readings of
+	// several launches are not the value of them all.
+	if f.Min.Minus(f.Max) == 0 && !slices.ContainsFunc(r, func(one reading) bool { return one.bound }) {
 		f = Figure{Value: f.Min, Estimated: f.Estimated}
 	}
 	if slices.ContainsFunc(r, func(one reading) bool { return one.sums == nil || one.sums.definition != r[0].sums.definition }) {

@@ -31,8 +31,13 @@ type Report struct {
 	// Incomplete says that counts are missing. The first notes say why.
 	Incomplete bool     `json:"incomplete"`
 	Notes      []string `json:"notes,omitempty"`
+	// NotWhole, if not empty, says why some figures cover only a part of the work. It is set for an
+	// incomplete report, and also where nothing failed but the files do not fit together.
+	NotWhole string `json:"-"`
 	// RowsDropped says that some launches are in the totals but missing from the kernels.
 	RowsDropped bool `json:"-"`
+	// TimesUnknown says that a file gives the time of some kernel or region too roughly, or not at all.
+	TimesUnknown bool `json:"-"`
 
 	Counters []Counter `json:"counters"`
 	Totals   []Total   `json:"totals"`

@@ -34,17 +34,21 @@ func (r *Report) SortKey(name string) (string, error) {
 	usable = append(usable, ByTime, ByCalls)
 	if name == "" {
 		// The default must be a counter that kernels have, which a CPU's counter is not.
-		i := slices.IndexFunc(usable, func(key string) bool {
-			return len(r.Kernels) == 0 || slices.ContainsFunc(r.Kernels, func(k Kernel) bool { return k.By(key).Counted() })
-		})
-		return usable[max(i, 0)], nil
+		has := map[string]bool{ByCalls: true}
+		for _, k := range r.Kernels {
+			has[ByTime] = has[ByTime] || k.Time.Counted()
+			for counter := range k.Values {
+				has[counter] = true
+			}
+		}
+		return usable[slices.IndexFunc(usable, func(key string) bool { return len(r.Kernels) == 0 || has[key] })], nil
 	}
 	if name == "launches" {
 		name = ByCalls
 	}
-	for _, key := range usable {
-		if strings.EqualFold(key, name) || key == eventname.Counter(name) {
-			return key, nil
+	for _, spelling := range []string{name, eventname.Counter(name)} {
+		if matches := eventname.Match(spelling, slices.Values(usable)); len(matches) == 1 {
+			return matches[0], nil
 		}
 	}
 	return "", fmt.Errorf("cannot rank by %.80q, which is not here or is a ratio; use one of %s", name, strings.Join(usable, ", "))

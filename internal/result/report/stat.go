@@ -32,13 +32,15 @@ func newStat(folder *result.Folder) *Stat {
 			hasTotal[e.Counter] = hasTotal[e.Counter] || summary.Totals != nil
 		}
 	}
+	var notCounted notes
 	for _, m := range folder.Manifests {
 		s.ExitCode = cmp.Or(s.ExitCode, m.ExitCode)
 		s.Executions = append(s.Executions, m.Executions...)
 		for _, event := range m.Events {
-			(*notes)(&s.NotCounted).addIf(!hasTotal[eventname.Counter(event)], event)
+			notCounted.addIf(!hasTotal[eventname.Counter(event)], event)
 		}
 	}
+	s.NotCounted = notCounted.list
 	return s
 }
 

@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -95,19 +96,42 @@ func (p printer) whole(parts float64) float64 {
 	return max(total, parts)
 }
 
-// counterColumns returns the counters that some shown entry has, the one to rank by first.
-func (p printer) counterColumns(shown []int, values func(i int) map[string]Figure) []string {
-	var names []string
+// maxSparseColumns is how many counters get a column each even if few entries have them.
+const maxSparseColumns = 32
+
+// counterColumns returns the counters that get a column, the one to rank by first. Those are all
+// that some shown entry has, unless that would make a huge table of mostly empty cells. Then rest
+// returns a cell with an entry's other counters, and otherwise an empty one.
+func (p printer) counterColumns(shown []int, values func(i int) map[string]Figure) (names []string, rest func(i int) string) {
+	has, filled := map[string]bool{}, 0
+	for _, i := range shown {
+		filled += len(values(i))
+		for name := range values(i) {
+			has[name] = true
+		}
+	}
+	sparse := len(has) > maxSparseColumns && 4*filled < len(has)*len(shown)
 	for _, c := range p.Counters {
 		switch {
-		case !slices.ContainsFunc(shown, func(i int) bool { return values(i)[c.Name].Counted() }):
+		case !has[c.Name]:
 		case c.Name == p.key:
 			names = slices.Insert(names, 0, c.Name)
-		default:
+		case !sparse:
 			names = append(names, c.Name)
 		}
 	}
-	return names
+	return names, func(i int) (cell string) {
+		if !sparse {
+			return ""
+		}
+		var pairs []string
+		for _, name := range slices.Sorted(maps.Keys(values(i))) {
+			if name != p.key {
+				pairs = append(pairs, name+"="+values(i)[name].String())
+			}
+		}
+		return strings.Join(pairs, " ")
+	}
 }
 
 func (p printer) kernels() []string {
@@ -116,20 +140,20 @@ func (p printer) kernels() []string {
 		sum += k.By(p.key).Size()
 	}
 	whole, shown := p.whole(sum), largest(p.Kernels, p.key, p.top)
-	counters := p.counterColumns(shown, func(i int) map[string]Figure { return p.Kernels[i].Values })
+	counters, rest := p.counterColumns(shown, func(i int) map[string]Figure { return p.Kernels[i].Values })
 	timeHeading := "time"
 	if slices.ContainsFunc(shown, func(i int) bool { return p.Kernels[i].HostTimed }) {
 		timeHeading = "host time"
 	}
 
-	list := p.newListing("kernel", append(counters, "launches", timeHeading))
+	list := p.newListing("kernel", append(counters, "launches", timeHeading), shown, func(i int) string { return p.Kernels[i].Name })
 	for _, i := range shown {
 		k := p.Kernels[i]
 		var cells []string
 		for _, name := range counters {
 			cells = append(cells, k.Values[name].String())
 		}
-		list.add(k.Name, k.By(p.key), k.Time, whole, append(cells, k.Launches.String(), FormatTime(k.Time.Value)))
+		list.add(k.Name, rest(i), k.By(p.key), k.Time, whole, append(cells, k.Launches.String(), FormatTime(k.Time.Value)))
 	}
 	return list.paragraphs("Kernels", len(shown), len(p.Kernels))
 }
@@ -143,7 +167,7 @@ func (p printer) regions() []string {
 	}
 	whole, shown := p.whole(sum), largest(p.Regions, p.key, p.top)
 	slices.Sort(shown) // Regions are listed in the order of their tree, and not by size.
-	counters := p.counterColumns(shown, func(i int) map[string]Figure { return p.Regions[i].Inclusive })
+	counters, rest := p.counterColumns(shown, func(i int) map[string]Figure { return p.Regions[i].Inclusive })
 
 	// The counter that they are ranked by, which comes first, also gets its exclusive value.
 	headings := slices.Clone(counters)
@@ -151,7 +175,7 @@ func (p printer) regions() []string {
 	if hasExclusive {
 		headings = slices.Insert(headings, 1, "exclusive")
 	}
-	list := p.newListing("region", append(headings, "calls", "time", "exclusive"))
+	list := p.newListing("region", append(headings, "calls", "time", "exclusive"), shown, func(i int) string { return p.Regions[i].Path })
 	for _, i := range shown {
 		g := p.Regions[i]
 		var cells []string
@@ -161,7 +185,7 @@ func (p printer) regions() []string {
 		if hasExclusive {
 			cells = slices.Insert(cells, 1, g.Exclusive[p.key].String())
 		}
-		list.add(g.Path, g.By(p.key), g.Time, whole, append(cells, g.Calls.String(), FormatTime(g.Time.Value), FormatTime(g.ExclusiveTime.Value)))
+		list.add(g.Path, rest(i), g.By(p.key), g.Time, whole, append(cells, g.Calls.String(), FormatTime(g.Time.Value), FormatTime(g.ExclusiveTime.Value)))
 	}
 	return list.paragraphs("Regions", len(shown), len(p.Regions))
 }
@@ -170,21 +194,31 @@ func (p printer) regions() []string {
 type listing struct {
 	printer
 	figures, ranks *table.Table
+	shortNames     map[string]string
 }
 
-func (p printer) newListing(nameHeading string, headings []string) listing {
+func (p printer) newListing(nameHeading string, headings []string, shown []int, nameOf func(i int) string) listing {
+	names := make([]string, len(shown))
+	for place, i := range shown {
+		names[place] = nameOf(i)
+	}
 	ofRanks := table.Right("min time", "mean", "max", "slowest rank")
 	if p.key != ByTime {
 		ofRanks = append(table.Right("min "+p.key, "mean", "max", "max at"), ofRanks...)
 	}
 	name := table.Left(nameHeading)
-	return listing{p, table.New("  ", table.Right("share", ""), table.Right(headings...), name), table.New("  ", ofRanks, name)}
+	return listing{p, table.New("  ", table.Right("share", ""), table.Right(headings...), name), table.New("  ", ofRanks, name), ShortNames(names)}
 }
 
-// add lists one entry. Ranked is its figure for the key, and cells are those under the headings.
-func (l listing) add(name string, ranked, time Figure, whole float64, cells []string) {
-	l.figures.Row(slices.Concat(shareCells(ranked.Size(), whole), cells, []string{Shorten(name)})...)
-	ofRanks := append(overRanks(time, FormatTime), Shorten(name))
+// add lists one entry. Ranked is its figure for the key, cells are those under the headings, and
+// rest follows the name.
+func (l listing) add(name, rest string, ranked, time Figure, whole float64, cells []string) {
+	name = l.shortNames[name]
+	if !ranked.Counted() {
+		whole = 0 // It has no share, rather than one of 0%.
+	}
+	l.figures.Row(slices.Concat(shareCells(ranked.Size(), whole), cells, []string{name + "  " + rest})...)
+	ofRanks := append(overRanks(time, FormatTime), name)
 	if l.key != ByTime {
 		ofRanks = append(overRanks(ranked, number.Number.Rounded), ofRanks...)
 	}

@@ -72,18 +72,19 @@ func (t *Table) String() string {
 	}
 	var text strings.Builder
 	for _, row := range t.rows {
-		line := t.indent
+		var line strings.Builder
+		line.WriteString(t.indent)
 		for i, cell := range row {
 			padding := strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell))
 			switch {
 			case widths[i] == 0:
 			case t.columns[i].right:
-				line += padding + cell + gap
+				line.WriteString(padding + cell + gap)
 			default:
-				line += cell + padding + gap
+				line.WriteString(cell + padding + gap)
 			}
 		}
-		text.WriteString(strings.TrimRight(line, " ") + "\n")
+		text.WriteString(strings.TrimRight(line.String(), " ") + "\n")
 	}
 	return text.String()
 }
