@@ -110,14 +110,11 @@ func (l *Library) resolveName(name eventname.Name) (*event, error) {
 			d, err = nil, &driver.Error{Kind: ErrNoDevice, Detail: d.name + " is not a GPU", Remedy: "write its component before the event"}
 		}
 		if err == nil {
-			e, err = d.resolve(name.Name)
+			e, err = d.resolveAnyCase(name.Name)
 		}
-		switch {
-		case err == nil:
+		if err == nil {
 			found = append(found, e)
-		case d != nil && errors.Is(err, ErrUnknownEvent):
-			errs = append(errs, &driver.Error{Cause: err, Remedy: d.suggest(name.Base)})
-		default:
+		} else {
 			errs = append(errs, err)
 		}
 	}
@@ -206,8 +203,41 @@ func (d *device) resolve(name driver.Name) (*event, error) {
 	}}, nil
 }
 
+// resolveAnyCase is resolve for a name that a user wrote. A name that the device does not know stands
+// for the one event that differs from it only in letter case. Without one, the error suggests others.
+func (d *device) resolveAnyCase(name driver.Name) (*event, error) {
+	e, err := d.resolve(name)
+	if !errors.Is(err, ErrUnknownEvent) {
+		return e, err
+	}
+	known := d.eventNames()
+	if matches := eventname.Match(name.Base, slices.Values(known)); len(matches) == 1 && matches[0] != name.Base {
+		portable := slices.Contains(eventname.Portable, matches[0])
+		if !portable || name.Qualifiers == nil {
+			return d.resolve(driver.Name{Base: matches[0], Qualifiers: name.Qualifiers, Portable: portable})
+		}
+	}
+	return nil, &driver.Error{Cause: err, Remedy: d.suggest(name.Base, known)}
+}
+
+// eventNames lists as many of the device's events as it can within suggestTime. A driver whose
+// catalogue may take longer than that matches letter case by itself.
+func (d *device) eventNames() (names []string) {
+	if d.info.Kind == GPU {
+		names = slices.Clone(eventname.Portable)
+	}
+	deadline := time.Now().Add(suggestTime)
+	for info, err := range d.source.Events() {
+		if err != nil || time.Now().After(deadline) {
+			break
+		}
+		names = append(names, info.Name)
+	}
+	return names
+}
+
 // suggest returns a remedy for an unknown name, which names similar events if there are any.
-func (d *device) suggest(base string) string {
+func (d *device) suggest(base string, known []string) string {
 	// A name without a component goes to a GPU, so the user may have left out a CPU's component.
 	for _, b := range d.backend.library.backends {
 		if d.info.Kind != GPU || b.kind == GPU {
@@ -219,19 +249,7 @@ func (d *device) suggest(base string) string {
 			}
 		}
 	}
-	deadline := time.Now().Add(suggestTime)
-	similar := eventname.Suggest(base, func(yield func(string) bool) {
-		for _, name := range eventname.Portable {
-			if d.info.Kind == GPU && !yield(name) {
-				return
-			}
-		}
-		for info, err := range d.source.Events() {
-			if err != nil || time.Now().After(deadline) || !yield(info.Name) {
-				return
-			}
-		}
-	})
+	similar := eventname.Suggest(base, slices.Values(known))
 	if len(similar) == 0 {
 		return "`wavecount list` shows the events"
 	}

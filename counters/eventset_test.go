@@ -94,7 +94,7 @@ func TestNames(t *testing.T) {
 		text string
 	}{
 		{"SQ_WAVE", counters.ErrUnknownEvent, "did you mean SQ_WAVES?"},
-		{"gpubusy", counters.ErrUnknownEvent, "did you mean GPUBusy?"},
+		{"gpubusi", counters.ErrUnknownEvent, "did you mean GPUBusy?"},
 		{"gpu:::SQ_WAVES", counters.ErrUnknownEvent, "not a portable name"},
 		{"amd:::SQ_WAVES", counters.ErrUnknownEvent, `"amd"`},
 		{"rocp_sdk:::SQ_WAVES", counters.ErrNoDevice, `"rocm" is not open`},
@@ -220,5 +220,19 @@ func TestAClosedSetRefusesEverything(t *testing.T) {
 	_, _, err := set.Peek()
 	for _, err := range []error{err, set.Start(r.ctx), set.Reset(r.ctx), set.Add("GPUBusy"), set.SetScope(counters.ThreadScope)} {
 		assert.ErrorIs(t, err, counters.ErrClosed)
+	}
+}
+
+func TestNamesInAnyLetterCase(t *testing.T) {
+	r := newRig(t, counters.Sampling)
+	for name, want := range map[string]string{
+		"sq_waves":               "emu:::SQ_WAVES:device=0",
+		"EMU:::gpubusy:DEVICE=0": "emu:::GPUBusy:device=0",
+		"GPU:::Waves":            "gpu:::waves:device=0",
+		"BYTES_READ":             "gpu:::bytes_read:device=0",
+	} {
+		event, err := r.Lookup(name)
+		require.NoError(t, err)
+		assert.Equal(t, want, event.Name)
 	}
 }

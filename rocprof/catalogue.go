@@ -3,6 +3,7 @@
 package rocprof
 
 import (
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/amd/metric"
 	"github.com/wavecount/wavecount/internal/amd/sdk"
+	"github.com/wavecount/wavecount/internal/eventname"
 )
 
 // catalogue holds one GPU's counters. It asks the SDK for their details when they are first needed.
@@ -59,6 +61,9 @@ func (c *catalogue) find(name string) (*counter, error) {
 	}
 	if found := all.byName[name]; found != nil {
 		return found, nil
+	}
+	if matches := eventname.Match(name, maps.Keys(all.byName)); len(matches) == 1 {
+		return all.byName[matches[0]], nil
 	}
 	return nil, &driver.Error{Kind: driver.ErrUnknownEvent, Detail: c.gpu.Arch + " has no counter " + name}
 }

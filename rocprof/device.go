@@ -87,6 +87,7 @@ func (d *device) Resolve(name driver.Name) (driver.Metric, error) {
 	if err != nil {
 		return driver.Metric{}, err
 	}
+	name.Base = c.Name // It may have been written in another letter case.
 	m, err := d.compiler.Compile(name)
 	if err != nil {
 		return driver.Metric{}, err

@@ -140,3 +140,17 @@ func TestOneEventUnderTwoNames(t *testing.T) {
 		assert.ErrorIs(r, set.Add("TCC_EA0_WRREQ_STALL"), counters.ErrConflict)
 	})
 }
+
+func TestOtherSpellingsOfAnEvent(t *testing.T) {
+	intercepting(t, amdtest.Machine{GPUs: []string{"gfx942"}}, func(r rig) {
+		for name, want := range map[string]string{
+			"tcc_hit[3]":               "rocm:::TCC_HIT:DIMENSION_INSTANCE=3:device=0",
+			"Tcc_Hit:Instance=3":       "rocm:::TCC_HIT:DIMENSION_INSTANCE=3:device=0",
+			"sq_waves:dimension_xcc=1": "rocm:::SQ_WAVES:DIMENSION_XCC=1:device=0",
+		} {
+			event, err := r.lib.Lookup(name)
+			require.NoError(r, err)
+			assert.Equal(r, want, event.Name)
+		}
+	})
+}

@@ -56,3 +56,7 @@ func TestListSaysWhatIsWrong(t *testing.T) {
 	assert.Contains(t, wavecount(t, cli.ExitFailed, "list", "--backend=emu", "SQ_WAVSE").stderr, "did you mean SQ_WAVES")
 	assert.Contains(t, wavecount(t, cli.ExitUsage, "list", "--backend=emu", "--device=4").stderr, "no GPU has the index 4")
 }
+
+func TestListFindsTheCounterOfAnInstance(t *testing.T) {
+	assert.Contains(t, wavecount(t, cli.ExitOK, "list", "--backend=emu", "tcc_req[3]").stdout, "emu:::TCC_REQ:device=0")
+}

@@ -59,7 +59,7 @@ func Parse(text string) (Name, error) {
 	}
 	// PAPI writes CPU events with the name of their counting unit and two colons, as in
 	// perf::TASK-CLOCK.
-	if after, found := strings.CutPrefix(rest, CPU+"::"); found && (name.Component == "" || name.Component == CPU) {
+	if after, found := cutPrefixFold(rest, CPU+"::"); found && (name.Component == "" || name.Component == CPU) {
 		name.Component, rest = CPU, after
 	}
 	if before, _, found := strings.Cut(rest, "::"); found && name.Component == "" && !strings.Contains(before, ":") {
@@ -78,14 +78,25 @@ func Parse(text string) (Name, error) {
 		return Name{}, err
 	}
 
-	if name.Component == "" && strings.HasPrefix(name.Base, "PAPI_") && !strings.HasPrefix(name.Base, "PAPI_CUDA_") {
+	if upper := strings.ToUpper(name.Base); name.Component == "" && strings.HasPrefix(upper, "PAPI_") && !strings.HasPrefix(upper, "PAPI_CUDA_") {
 		name.Component = CPU // one of PAPI's standard CPU events, such as PAPI_TOT_CYC
+	}
+	// Under any other component, a name such as BUSY may be a driver's own, so the device decides.
+	if lower := strings.ToLower(name.Base); name.Component == GPU && slices.Contains(Portable, lower) {
+		name.Base = lower
 	}
 	name.Portable = name.Component != CPU && slices.Contains(Portable, name.Base)
 	if name.Portable && len(name.Qualifiers) > 0 {
 		return Name{}, invalid(fmt.Sprintf("%q has the qualifier %q, but a portable name takes only device", text, name.Qualifiers[0].Key))
 	}
 	return name, nil
+}
+
+func cutPrefixFold(text, prefix string) (after string, found bool) {
+	if len(text) < len(prefix) || !strings.EqualFold(text[:len(prefix)], prefix) {
+		return text, false
+	}
+	return text[len(prefix):], true
 }
 
 func (n *Name) qualify(text string, tokens []string) error {

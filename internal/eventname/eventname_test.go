@@ -139,3 +139,24 @@ func TestSplitUndoesFormat(t *testing.T) {
 		assert.Equal(t, want, []string{component, counter, device})
 	}
 }
+
+func TestOtherSpellingsOfAName(t *testing.T) {
+	for text, want := range map[string]string{
+		"rocm:::TCC_HIT[3]:device=1": "rocm:::TCC_HIT:instance=3:device=1",
+		"PERF::task-clock":           "perf:::task-clock",
+		"papi_tot_cyc":               "perf:::papi_tot_cyc",
+	} {
+		name, err := Parse(text)
+		require.NoError(t, err)
+		assert.Equal(t, want, name.String())
+	}
+	_, err := Parse("TCC_HIT[3]:instance=4")
+	assert.ErrorContains(t, err, "twice")
+}
+
+func TestMatchPrefersTheExactName(t *testing.T) {
+	names := slices.Values([]string{"LdsBankConflict", "LDSBankConflict", "GPUBusy"})
+	assert.Equal(t, []string{"GPUBusy"}, Match("gpubusy", names))
+	assert.Equal(t, []string{"LDSBankConflict"}, Match("LDSBankConflict", names))
+	assert.Equal(t, []string{"LDSBankConflict", "LdsBankConflict"}, Match("ldsbankconflict", names))
+}

@@ -129,6 +129,7 @@ func lookup(name driver.Name) (spec, error) {
 	}
 	s := defaults(&events[i])
 	for _, q := range name.Qualifiers {
+		q.Key = strings.ToLower(q.Key)
 		refuse := func(remedy string) (spec, error) {
 			return spec{}, &driver.Error{Kind: driver.ErrInvalidName, Detail: fmt.Sprintf("%q in %s", eventname.Qualifier(q), name.Base), Remedy: remedy}
 		}

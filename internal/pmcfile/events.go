@@ -14,7 +14,7 @@ var (
 	eventName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:=-]*$`)
 	// The tool before rocprofv3 picks one of a counter's hardware instances with brackets, as in
 	// TCC_HIT[3].
-	bracketedInstance = regexp.MustCompile(`^(\w+)\[(\d+)\]$`)
+	bracketedInstance = regexp.MustCompile(`(\w)\[(\d+)\]`)
 )
 
 func isSeparator(c rune) bool {
@@ -34,7 +34,7 @@ func (r *reader) group(line int, nodes ...*yaml.Node) (Group, error) {
 			text = text[1 : len(text)-1]
 		}
 		for event := range strings.FieldsFuncSeq(text, isSeparator) {
-			if strings.HasSuffix(event, "]") {
+			if strings.Count(event, "[") == 1 {
 				event = bracketedInstance.ReplaceAllString(event, "$1:instance=$2")
 			}
 			switch {
@@ -58,4 +58,16 @@ func (r *reader) group(line int, nodes ...*yaml.Node) (Group, error) {
 		return Group{}, r.problem(line, "the list of events is empty; name at least one, or remove the list")
 	}
 	return g, nil
+}
+
+// withoutBracketedInstances respells the instances in a YAML file, except on the lines of patterns.
+func withoutBracketedInstances(text string) string {
+	var respelled strings.Builder
+	for line := range strings.Lines(text) {
+		if !strings.Contains(strings.ToLower(line), "regex") && !strings.Contains(line, "][") {
+			line = bracketedInstance.ReplaceAllString(line, "$1:instance=$2")
+		}
+		respelled.WriteString(line)
+	}
+	return respelled.String()
 }

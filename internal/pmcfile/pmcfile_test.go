@@ -302,3 +302,15 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestInstancesInBracketsInEveryFormat(t *testing.T) {
+	for name, text := range map[string]string{
+		"in.txt":  "pmc: A[3] rocm:::B[0]:device=1\n",
+		"in.yaml": "jobs:\n  - pmc: [A[3], rocm:::B[0]:device=1]\n",
+		"in.json": `{"jobs": [{"pmc": ["A[3]", "rocm:::B[0]:device=1"]}]}`,
+	} {
+		f, err := Parse(name, []byte(text))
+		require.NoError(t, err, name)
+		assert.Equal(t, "[A:instance=3 rocm:::B:instance=0:device=1]", summary(f), name)
+	}
+}

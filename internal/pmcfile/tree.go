@@ -31,6 +31,10 @@ func (r *reader) readYAML(text string) error {
 			break
 		}
 		if err != nil {
+			// Within a list in brackets, TCC_HIT[3] is not valid YAML, but its meaning is plain.
+			if respelled := withoutBracketedInstances(text); respelled != text {
+				return r.readYAML(respelled)
+			}
 			return r.yamlProblem(text, err)
 		}
 		if len(document.Content) == 0 || isNull(document.Content[0]) {

@@ -153,8 +153,8 @@ func qualify(name driver.Name, axes []axis) ([]axis, string, error) {
 			detail := fmt.Sprintf("%q in %s %s", eventname.Qualifier(q), name.Base, why)
 			return &driver.Error{Kind: driver.ErrInvalidName, Detail: detail, Remedy: remedy}
 		}
-		key := q.Key
-		if key == "instance" {
+		key := strings.ToUpper(q.Key) // That is how the SDK spells every dimension.
+		if key == "INSTANCE" {
 			key = instanceDimension
 		}
 		a, known := find(axes, key)

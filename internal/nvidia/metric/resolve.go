@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/eventname"
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 )
 
@@ -56,6 +57,9 @@ func (c *Catalogue) Resolve(name driver.Name) (driver.Metric, error) {
 		return c.resolvePortable(name.Base)
 	}
 	base, suffix, ok := c.split(name.Base)
+	if !ok || suffix != strings.ToLower(suffix) {
+		base, suffix, ok = c.splitAnyCase(name.Base)
+	}
 	if !ok {
 		return driver.Metric{}, c.unknown(name.Base)
 	}
@@ -126,6 +130,16 @@ func (c *Catalogue) split(name string) (base, suffix string, ok bool) {
 	return "", "", false
 }
 
+// splitAnyCase is split for a name that a user wrote. NVIDIA's suffixes are all in lower case.
+func (c *Catalogue) splitAnyCase(name string) (base, suffix string, ok bool) {
+	for end := len(name); end > 0; end = strings.LastIndexByte(name[:end], '.') {
+		if matches := eventname.Match(name[:end], slices.Values(c.bases)); len(matches) == 1 {
+			return matches[0], strings.ToLower(name[end:]), true
+		}
+	}
+	return "", "", false
+}
+
 // applyStat returns the suffix with a statistic at its front. If it has none, it gets that of
 // PAPI's stat qualifier or the default, so ".per_second" with stat=avg becomes ".avg.per_second".
 func applyStat(kind cuptiapi.MetricType, suffix string, qualifiers []driver.Qualifier) (string, error) {
@@ -135,6 +149,7 @@ func applyStat(kind cuptiapi.MetricType, suffix string, qualifiers []driver.Qual
 		return &driver.Error{Kind: driver.ErrInvalidName, Detail: detail, Remedy: remedy}
 	}
 	for _, q := range qualifiers {
+		q.Key, q.Value = strings.ToLower(q.Key), strings.ToLower(q.Value)
 		switch {
 		case q.Key != "stat":
 			return "", invalid(fmt.Sprintf("unknown qualifier %q", q.Key), "a cuda event takes stat and device")

@@ -25,6 +25,9 @@ func ParsePattern(text string) (Pattern, error) {
 	if len(text) > limits.NameBytes {
 		return Pattern{}, fmt.Errorf("the pattern has %d bytes, and the limit is %d", len(text), limits.NameBytes)
 	}
+	if name, err := eventname.Parse(text); err == nil && strings.Contains(text, "[") {
+		text = name.Base // The instances of a counter, such as TCC_HIT[3], are listed as one event.
+	}
 	p := Pattern{text: strings.ToLower(strings.TrimSpace(text))}
 	if !strings.ContainsAny(p.text, "*?") {
 		return p, nil

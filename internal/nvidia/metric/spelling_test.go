@@ -1,0 +1,25 @@
+//go:build linux && amd64
+
+package metric_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/counters/driver"
+)
+
+func TestNamesInAnyLetterCase(t *testing.T) {
+	c := catalogue(t, "GH100", driver.Intercept)
+	for want, name := range map[string]driver.Name{
+		"dram__bytes_read.sum":   {Base: "DRAM__Bytes_Read"},
+		"sm__warps_launched.avg": {Base: "sm__warps_launched.AVG"},
+		"sm__cycles_active.avg":  {Base: "SM__CYCLES_ACTIVE", Qualifiers: []driver.Qualifier{{Key: "Stat", Value: "AVG"}}},
+	} {
+		m, err := c.Resolve(name)
+		require.NoError(t, err)
+		assert.Equal(t, want, m.Name)
+	}
+}
