@@ -208,3 +208,12 @@ func TestLibraryThatIsNeverClosedOnlyLeaks(t *testing.T) {
 		assert.Equal(t, 1, held(t))
 	})
 }
+
+func TestTheMaskThatHidesTheGPUsIsNamed(t *testing.T) {
+	inChild(t, func(t *testing.T) {
+		failNext(t, "cuInit", 100)
+		_, err := cupti.New().Open(t.Context(), driver.Config{Mode: driver.Sampling})
+		assert.ErrorIs(t, err, driver.ErrNoDevice)
+		assert.ErrorContains(t, err, "CUDA_VISIBLE_DEVICES=7")
+	}, cuda.LibraryVariable+"="+standIn(t), "CUDA_VISIBLE_DEVICES=7")
+}

@@ -17,6 +17,7 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/amd/rocpath"
 	"github.com/wavecount/wavecount/internal/amd/sdk"
+	"github.com/wavecount/wavecount/internal/dl/gpuapi"
 )
 
 const topology = "/sys/class/kfd/kfd/topology/nodes"
@@ -88,9 +89,21 @@ func switchedOff(variable string) bool {
 // [driver.ErrNoDevice], which lets callers try another backend, only if the user has hidden the
 // GPUs.
 func noVisibleDevice(cause error) error {
+	var masks []string
 	for _, name := range maskVariables {
-		if value, set := os.LookupEnv(name); set {
-			return &driver.Error{Kind: driver.ErrNoDevice, Detail: name + "=" + value + " hides every AMD GPU"}
+		// HIP reads CUDA_VISIBLE_DEVICES only if its own variable is empty.
+		unread := name == "CUDA_VISIBLE_DEVICES" && os.Getenv("HIP_VISIBLE_DEVICES") != ""
+		if value, set := os.LookupEnv(name); set && !unread && (value != "" || masks == nil) {
+			masks = append(masks, name+"="+value)
+		}
+	}
+	switch {
+	case len(masks) == 1:
+		return &driver.Error{Kind: driver.ErrNoDevice, Cause: gpuapi.MaskError(masks[0] + " hides every AMD GPU"), Remedy: "correct or unset it"}
+	case masks != nil:
+		return &driver.Error{
+			Kind: driver.ErrNoDevice, Cause: gpuapi.MaskError(strings.Join(masks, " and ") + " together hide every AMD GPU"),
+			Remedy: "set only one, since HIP numbers from 0 again the GPUs that ROCR_VISIBLE_DEVICES leaves",
 		}
 	}
 	return &driver.Error{

@@ -348,6 +348,8 @@ func statOnCUDAStandIn(t *testing.T, rig statRig) {
 		return rig.json(t, code, append([]string{"--backend=cuda", intercept, "-e", "waves", program}, steps...)...)
 	}
 
+	statFindsTheCUPTIOfTheCommandsPython(t, rig, standIn, program)
+
 	got := run(0, "launch", "fork", "launch")
 	assert.Equal(t, counts{gpuWaves: 64}, got.totals())
 	assert.False(t, got.Incomplete, got.notes())

@@ -14,6 +14,7 @@ import (
 	"github.com/wavecount/wavecount/internal/agent"
 	"github.com/wavecount/wavecount/internal/cli"
 	"github.com/wavecount/wavecount/internal/collective"
+	"github.com/wavecount/wavecount/internal/pyenv"
 	"github.com/wavecount/wavecount/internal/result"
 )
 
@@ -44,6 +45,7 @@ func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
 		s.Mode = counters.Intercept
 	}
 
+	python := usePythonOf(s.options.Command)
 	session, err := s.Open(cmd, counters.WithKeepWarm(0))
 	if err != nil {
 		return nil, err
@@ -52,6 +54,7 @@ func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
 	release = func() { _ = session.Close() }
 	s.options.Plan, err = stat.NewPlan(cmd.Context(), session.Library, request, cmd.ErrOrStderr())
 	if err == nil && session.Mode() == counters.Intercept {
+		s.options.Env = append(s.options.Env, python...)
 		if err = s.findFiles(cmd); err != nil {
 			err = fmt.Errorf("intercept mode loads a library into the command, and --mode sampling does not: %w", err)
 		}
@@ -68,6 +71,17 @@ func (s *statCommand) plan(cmd *cobra.Command) (release func(), err error) {
 		cmd.PrintErrln(serializingWarning)
 	}
 	return release, nil
+}
+
+// usePythonOf has the backends look for their libraries among the packages of a command's Python.
+// It returns what must be added to the environment of a process that is to look there too.
+func usePythonOf(command []string) (env []string) {
+	python := pyenv.Interpreter(command)
+	if python == "" || os.Getenv(pyenv.Variable) != "" {
+		return nil
+	}
+	_ = os.Setenv(pyenv.Variable, python) // A path that was found is a valid value.
+	return []string{pyenv.Variable + "=" + python}
 }
 
 // findFiles fills in what is loaded into the command, unless that has been done.

@@ -12,7 +12,7 @@ import (
 	"github.com/wavecount/wavecount/internal/dl"
 )
 
-const installRemedy = "install the rocprofiler-sdk package of ROCm 6.4 or 7"
+const installRemedy = "install the rocprofiler-sdk package of ROCm 6.4 or 7 (amdrocm-profiler-base in later releases)"
 
 var sonames = []string{"librocprofiler-sdk.so.1", "librocprofiler-sdk.so.0", "librocprofiler-sdk.so"}
 
@@ -127,4 +127,4 @@ func (l *library) explain(err *driver.Error) {
 }
 
 // PerfmonRemedy tells the user how to give a process the permission to profile.
-const PerfmonRemedy = "give the program CAP_PERFMON (setcap cap_perfmon+ep, or docker run --cap-add=PERFMON)"
+const PerfmonRemedy = "give the program CAP_PERFMON (as an ambient capability, with setpriv --ambient-caps or systemd, or with docker run --cap-add=PERFMON)"

@@ -11,11 +11,13 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/emu"
+	"github.com/wavecount/wavecount/internal/dl/gpuapi"
 	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/kernels/cudakernels"
 	"github.com/wavecount/wavecount/internal/kernels/emukernels"
 	"github.com/wavecount/wavecount/internal/kernels/hipkernels"
 	"github.com/wavecount/wavecount/internal/multi"
+	"github.com/wavecount/wavecount/internal/text/safetext"
 )
 
 // The values of --backend.
@@ -60,7 +62,11 @@ func Open(ctx context.Context, name string, notices io.Writer, options ...counte
 	if name != Auto {
 		return s, nil
 	}
+	absence := "no GPU found"
 	for _, b := range s.Backends() {
+		if mask, hidden := errors.AsType[gpuapi.MaskError](b.Err); hidden {
+			absence += ", since " + safetext.Clean(mask.Error())
+		}
 		if b.Kind == counters.GPU && b.Err == nil {
 			s.Name = b.Name
 			return s, nil
@@ -69,7 +75,7 @@ func Open(ctx context.Context, name string, notices io.Writer, options ...counte
 	if err := s.Close(); err != nil {
 		return nil, err
 	}
-	fmt.Fprintln(notices, "no GPU found: using emu, the software GPU")
+	fmt.Fprintln(notices, absence+": using emu, the software GPU")
 	return Open(ctx, Emu, notices, options...)
 }
 

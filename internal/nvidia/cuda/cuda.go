@@ -90,6 +90,9 @@ func Init() (*API, error) {
 	}
 	if failure.Code == codeNoDevice || failure.Code == codeStubLibrary {
 		failure.Kind, failure.Detail = driver.ErrNoDevice, "the CUDA driver sees no GPU"
+		if mask, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set && failure.Code == codeNoDevice {
+			failure.Cause = gpuapi.MaskError("CUDA_VISIBLE_DEVICES=" + mask + " leaves no NVIDIA GPU")
+		}
 	} else {
 		failure.Remedy = "check the driver with nvidia-smi"
 	}

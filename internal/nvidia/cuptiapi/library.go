@@ -12,7 +12,6 @@ package cuptiapi
 
 import (
 	"os"
-	"path/filepath"
 	"strconv"
 	"sync"
 
@@ -71,33 +70,11 @@ func Find(driverVersion func() (int, error)) (*Library, error) {
 
 func soname(major int) string { return "libcupti.so." + strconv.Itoa(major) }
 
-func candidates(newest int) []string {
-	var roots, paths []string
-	for _, variable := range []string{"PAPI_CUDA_ROOT", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"} {
-		if root := os.Getenv(variable); root != "" {
-			roots = append(roots, root)
-		}
-	}
-	under := func(root, name string) {
-		for _, dir := range []string{"lib64", "extras/CUPTI/lib64", "lib"} {
-			paths = append(paths, filepath.Join(root, dir, name))
-		}
-	}
-	for major := newest; major >= oldestMajor; major-- {
-		for _, root := range roots {
-			under(root, soname(major))
-		}
-		paths = append(paths, soname(major))
-		under("/usr/local/cuda", soname(major))
-	}
-	return paths
-}
-
 // Open loads the first of the candidates that loads.
 func Open(candidates ...string) (*Library, error) {
 	lib, err := dl.Open(dl.Local, candidates...)
 	if err != nil {
-		return nil, &driver.Error{Detail: "cannot load CUPTI", Cause: err, Remedy: installRemedy}
+		return nil, &driver.Error{Detail: "cannot load CUPTI", Cause: err, Remedy: installRemedy + pythonRemedy}
 	}
 	return bind(lib)
 }
@@ -122,6 +99,12 @@ func (l *Library) explain(err *driver.Error) {
 	case 14:
 		err.Kind, err.Detail = driver.ErrUnsupported, "this CUPTI does not suit the driver or the GPU"
 		err.Remedy = "use the CUPTI of the CUDA release that nvidia-smi shows"
+	case 15:
+		// CUPTI loads these two by itself, and gives only this code if it cannot.
+		if err.Call == "cuptiProfilerHostInitialize" || err.Call == "cuptiProfilerInitialize" {
+			err.Kind, err.Detail = driver.ErrUnsupported, "CUPTI needs libnvperf_host.so and libnvperf_target.so beside "+l.Path()
+			err.Remedy = "install them from the same CUDA release; conda-forge has them in cuda-cupti-dev"
+		}
 	case 26:
 		err.Kind, err.Detail = driver.ErrBusy, "a GPU has one counter session, and another process, context or mode holds it"
 		err.Remedy = "stop the other profiler; for DCGM, run dcgmi profile --pause"

@@ -38,7 +38,7 @@ func dependencies(t *testing.T, pkg string) []string {
 // group is a folder with all that lies below it, unless a longer entry names a part of it.
 var layers = [][]string{
 	{"counters/driver"},
-	{"internal/atomicfile", "internal/dl", "internal/limits", "internal/multi", "internal/testenv", "internal/text"},
+	{"internal/atomicfile", "internal/dl", "internal/limits", "internal/multi", "internal/pyenv", "internal/testenv", "internal/text"},
 	{"internal/core", "internal/eventname", "internal/pmcfile"},
 	{"internal/amd", "internal/nvidia"},
 	{"intercept", "sample", "rocprof", "cupti", "emu", "internal/perf"},

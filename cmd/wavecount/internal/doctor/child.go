@@ -71,7 +71,7 @@ func (c *child) withSession(ctx context.Context, use func(context.Context, *back
 
 // ifAbsent holds the remedy for a backend that finds no GPU, for when its driver gives none.
 var ifAbsent = map[string]string{
-	backend.ROCm: "if the machine has an AMD GPU, load the amdgpu module, give a container /dev/kfd and /dev/dri, and check ROCR_VISIBLE_DEVICES and HIP_VISIBLE_DEVICES",
+	backend.ROCm: "if the machine has an AMD GPU, load the amdgpu module, give a container /dev/kfd and /dev/dri, and check ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES",
 	backend.CUDA: "if the machine has an NVIDIA GPU, install its driver, start a container with --gpus, and check CUDA_VISIBLE_DEVICES",
 }
 
