@@ -270,6 +270,7 @@ func TestDevicesShareASampleType(t *testing.T) {
 	byDevice := map[string][]int64{}
 	for _, s := range parseProfile(t, strings.NewReader(r.read("counters.pb.gz"))).Sample {
 		byDevice[s.Label["device"][0]] = s.Value
+		assert.Equal(t, fmt.Sprint(s.Label["device"]), fmt.Sprint(s.NumLabel["device"]), "-tagfocus=device=0 needs a number")
 	}
 	assert.Equal(t, map[string][]int64{"0": {1}, "1": {2}}, byDevice)
 }

@@ -5,6 +5,7 @@ package perf
 import (
 	"errors"
 	"os"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,15 @@ func paranoia() string {
 	return strings.TrimSpace(string(text))
 }
 
+// capabilityFor names the capability that lifts a setting's limits. The levels above 2 are Debian's
+// and Ubuntu's own, and their kernels do not accept CAP_PERFMON for those.
+func capabilityFor(paranoia string) string {
+	if level, err := strconv.Atoi(paranoia); err == nil && level > 2 {
+		return "CAP_SYS_ADMIN"
+	}
+	return "CAP_PERFMON"
+}
+
 // openError explains why perf_event_open refused s. If joining is true, s was to join a group whose
 // earlier events Linux had accepted.
 func openError(s spec, joining bool, cause error) error {
@@ -35,7 +45,7 @@ func openError(s spec, joining bool, cause error) error {
 		}
 		e.Kind = driver.ErrPermission
 		e.Remedy = "run `sysctl kernel.perf_event_paranoid=" + level + "` (it is " + paranoia() +
-			") or give the program CAP_PERFMON; a container's seccomp profile must also allow the call"
+			") or give the program " + capabilityFor(paranoia()) + "; a container's seccomp profile must also allow the call"
 	case errno == unix.ENOSYS:
 		e.Kind, e.Remedy = driver.ErrUnsupported, "this kernel or sandbox has no perf events"
 	case errno == unix.EMFILE || errno == unix.ENFILE:

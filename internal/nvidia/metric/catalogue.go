@@ -143,6 +143,8 @@ func plainUnit(unit string) string {
 		top = "%"
 	case "cyclewarp":
 		top = "warp-cycles"
+	case "access":
+		top = "accesses"
 	default:
 		top += "s"
 	}

@@ -23,3 +23,10 @@ func TestNamesInAnyLetterCase(t *testing.T) {
 		assert.Equal(t, want, m.Name)
 	}
 }
+
+func TestUnitsAreWellFormedPlurals(t *testing.T) {
+	for info, err := range catalogue(t, "GH100", driver.Intercept).Events() {
+		require.NoError(t, err)
+		require.NotRegexp(t, `(ss|ch|sh|x|[^aeiou]y)s\b`, info.Unit, info.Name)
+	}
+}

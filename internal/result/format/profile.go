@@ -160,6 +160,10 @@ func (b *profileBuilder) sample(s *siteSums) *profile.Sample {
 		Value:    make([]int64, len(b.out.SampleType)),
 		Location: []*profile.Location{b.location(s.kernel, "", 0)},
 		Label:    map[string][]string{"device": {strconv.Itoa(s.device)}, "thread": {strconv.Itoa(s.thread)}},
+		// pprof matches a filter such as device=0 only against numbers, and a pattern only against
+		// text, so both are given. A number of 0 is lost in the file unless it has a unit.
+		NumLabel: map[string][]int64{"device": {int64(s.device)}, "thread": {int64(s.thread)}},
+		NumUnit:  map[string][]string{"device": {"count"}, "thread": {"count"}},
 	}
 	if s.region != "" {
 		sample.Label["region"] = []string{safetext.Clean(s.region)}

@@ -18,8 +18,8 @@ const (
 	filesGone = "its result files were removed or damaged before the command ended"
 	noProcess = "no process of the command loaded libwavecount: none used the GPU, or those that did ran " +
 		"without this environment, as in a container or on another node, or on a HIP built without rocprofiler-register"
-	noCommunicator = "no communicator loaded the plugin: the command made none, its NCCL or RCCL lacks version 4 of the " +
-		"profiler interface, it ran without this environment, or the event mask is 0"
+	noCommunicator = "no communicator loaded the plugin: the command made none, its NCCL is older than 2.27.3 or its " +
+		"ROCm older than 7.1.1, it ran without this environment, or the event mask is 0"
 
 	passesDiffer = "the passes cover different kernels or launches, as they do with different kernel filters or launch ranges, " +
 		"so their counters are not of the same work"
