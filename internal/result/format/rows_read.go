@@ -39,8 +39,7 @@ type rowReader struct {
 	// follow each other.
 	previous  launchBlock
 	scattered bool
-	// endIsWhole says that the last row ends no earlier than it starts, so it has lost no digit.
-	endIsWhole bool
+	last      row
 	// badValues counts the rows that have no usable value, and firstBad describes the first.
 	badValues int
 	firstBad  string
@@ -85,7 +84,7 @@ func readRows(path string, recorded *result.Summary) ([]*processRows, error) {
 		return nil, err
 	}
 	r := rowReader{
-		table: t, numbers: numberReader{path: path}, recorded: recorded, endIsWhole: true,
+		table: t, numbers: numberReader{path: path}, recorded: recorded,
 		eventIndex: map[string]int{}, byProcess: map[[2]string]*processRows{}, seen: map[launchBlock]uint64{}, seed: maphash.MakeSeed(),
 	}
 	if recorded != nil {
@@ -122,24 +121,25 @@ func (r *rowReader) add(cells *row) error {
 	kernel := p.kernel(cells[colKernel])
 	identity := [...]string{cells[colGUID], cells[colOldGUID], cells[colProcess], cells[colAgent], cells[colDispatch], cells[colStart]}
 	launch := launchBlock{cells: maphash.Comparable(r.seed, identity), kernel: int32(kernel)}
-	start, end, err := r.times(cells)
-	if err != nil {
-		return err
-	}
+	r.last = *cells
 	if _, known := r.seen[launch]; known {
 		r.scattered = r.scattered || launch != r.previous
 	} else {
+		start, end, err := r.times(cells)
+		if err != nil {
+			return err
+		}
 		r.seen[launch] = 0
 		p.addLaunch(kernel, wholeNumber(cells[colDispatch]), start, end)
 	}
 	r.previous = launch
 
 	launch.block = int32(event / 64)
-	bit := uint64(1) << (event % 64)
-	if r.seen[launch]&bit != 0 {
+	bits, bit := r.seen[launch], uint64(1)<<(event%64)
+	if bits&bit != 0 {
 		return fmt.Errorf("an earlier row has %.80s for dispatch %.40q too; remove one of them", r.events[event].Counter, cells[colDispatch])
 	}
-	r.seen[launch] |= bit
+	r.seen[launch] = bits | bit
 
 	tally := p.tally(kernel, event)
 	// A ratio over no work is "nan", and that is a reading like any other.
@@ -196,7 +196,6 @@ func (r *rowReader) process(cells *row) *processRows {
 // times returns the timestamps of a row. Both are 0 in a file without times. An empty cell gives an
 // end before the start, which is to say that the launch's time is not known.
 func (r *rowReader) times(cells *row) (start, end uint64, err error) {
-	r.endIsWhole = false
 	if !r.has(colStart) || !r.has(colEnd) {
 		return 0, 0, nil
 	}
@@ -209,7 +208,6 @@ func (r *rowReader) times(cells *row) (start, end uint64, err error) {
 	if end, err = r.numbers.timestamp(cells[colEnd]); err != nil {
 		return 0, 0, fmt.Errorf("%s: %w", columnNames[colEnd], err)
 	}
-	r.endIsWhole = end >= start
 	return start, end, nil
 }
 
@@ -313,8 +311,11 @@ func (r *rowReader) finishEvents(p *processRows) {
 
 // gaps says what is amiss with the file as a whole.
 func (r *rowReader) gaps() (gaps []string) {
-	// Many programs save the last line without its end, so that alone does not show a cut.
-	if c, unended := r.unendedColumn(); unended && (c != colEnd || !r.endIsWhole) {
+	// Many programs save the last line without its end, so that alone does not show a cut. A last
+	// cell that has lost a digit does, if it has the launch end before its start.
+	start, end, err := r.times(&r.last)
+	endIsWhole := err == nil && end >= start && r.has(colStart)
+	if c, unended := r.unendedColumn(); unended && len(r.seen) > 0 && (c != colEnd || !endIsWhole) {
 		gaps = append(gaps, r.path+" stops within a line, so it may have been cut short; if it is whole, end its last line")
 	}
 	if len(r.seen) == 0 && r.recorded == nil {
