@@ -161,7 +161,8 @@ func (d *device) Resolve(name driver.Name) (driver.Metric, error) {
 	if err != nil {
 		return driver.Metric{}, err
 	}
-	return c.Resolve(name)
+	m, err := c.Resolve(name)
+	return m, c.PointToOtherMode(name, err)
 }
 
 func (d *device) Check(counters []driver.Counter) error {

@@ -30,3 +30,14 @@ func TestUnitsAreWellFormedPlurals(t *testing.T) {
 		require.NotRegexp(t, `(ss|ch|sh|x|[^aeiou]y)s\b`, info.Unit, info.Name)
 	}
 }
+
+func TestAnEventOfTheOtherModeIsPointedTo(t *testing.T) {
+	explain := func(base string) error {
+		c, name := catalogue(t, "GH100", driver.Sampling), driver.Name{Base: base}
+		_, err := c.Resolve(name)
+		require.ErrorIs(t, c.PointToOtherMode(name, err), driver.ErrUnknownEvent)
+		return c.PointToOtherMode(name, err)
+	}
+	assert.ErrorContains(t, explain("smsp__sass_thread_inst_executed_op_ffma_pred_on.sum"), "use --mode intercept")
+	assert.NotContains(t, explain("sm__no_such_thing").Error(), "--mode")
+}
