@@ -7,6 +7,8 @@ import (
 	"errors"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -93,6 +95,17 @@ func TestTheReproducer(t *testing.T) {
 			t.Logf("%d of %d reads were stale without the barrier", result.Unguarded, result.Reads)
 		})
 	}
+
+	t.Run("eight threads", func(t *testing.T) {
+		amdtest.OnEach(t, amdtest.Machine{Env: []string{amdtest.Yield.Env(1)}}, func(t *testing.T, m amdtest.Machine) {
+			cmd := exec.CommandContext(t.Context(), program, "--backend", "rocm", "--threads", "8", "--rounds", strconv.Itoa(amdtest.Size(100, 1000)))
+			cmd.Env = m.Environ(t)
+			out, err := cmd.CombinedOutput()
+			require.NoError(t, err, "%s", out)
+			assert.Contains(t, string(out), ", 0 with it\nPASS")
+			t.Logf("%s", regexp.MustCompile(`.* with it`).Find(out))
+		})
+	})
 
 	t.Run("a GPU that counts wrongly", func(t *testing.T) {
 		cmd := exec.CommandContext(t.Context(), program, "--backend", "rocm", "--rounds", "1")

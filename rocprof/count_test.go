@@ -215,9 +215,10 @@ func TestStopWithAKernelInFlight(t *testing.T) {
 	})
 }
 
-// The stand-in aborts if the dispatch context starts or stops under any kernel.
+// The stand-in aborts if the dispatch context starts or stops under any kernel. On ROCm 6 it does
+// neither, so Start need not wait.
 func TestStartStopAndCloseUnderAnUncountedKernel(t *testing.T) {
-	intercepting(t, amdtest.Machine{GPUs: fourGPUs[:2]}, func(r rig) {
+	intercepting(t, amdtest.Machine{ABI: amdtest.ROCm64, GPUs: fourGPUs[:2]}, func(r rig) {
 		other := r.stream(1)
 		amdtest.Pause.Set(1)
 		require.NoError(r, other.Launch(kernels.VecAdd))
@@ -335,19 +336,6 @@ func TestABadSampleIsAnError(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestDispatchFromAnotherThread(t *testing.T) {
-	intercepting(t, amdtest.Machine{Env: []string{"AMD_DIRECT_DISPATCH=0"}}, func(r rig) {
-		s, all, own := r.stream(0), r.start("SQ_WAVES"), r.set("SQ_WAVES")
-		require.NoError(r, own.SetScope(counters.ThreadScope))
-		require.NoError(r, own.Start(r.ctx))
-		r.run(s, 3)
-		r.expect(all, 3*waves)
-		_, err := own.Stop(r.ctx)
-		assert.ErrorIs(r, err, counters.ErrUnattributed)
-		assert.Contains(r, r.gpus()[0].Warnings[0], "AMD_DIRECT_DISPATCH")
-	}, counters.WithErrorHandler(func(error) {}))
 }
 
 func TestAnotherToolIsCountingDispatches(t *testing.T) {

@@ -48,7 +48,25 @@ func (c *conn) newDevice(index int, at hipDevice) *device {
 		d.catalogue, d.info.Unusable = newCatalogue(d.gpu)
 		d.compiler = metric.NewCompiler(d.catalogue, c.tool.Mode)
 	}
+	if d.info.Unusable == nil && d.gpu.AmongOtherKinds() {
+		d.info.Unusable = d.checkBuilder()
+	}
 	return d
+}
+
+// checkBuilder refuses a GPU that ROCm takes for another. Between them, the dimensions of these two
+// counters show how many engines and compute units it has in mind.
+func (d *device) checkBuilder() error {
+	for _, name := range []string{"SQ_WAVES", "TA_TA_BUSY"} {
+		c, err := d.catalogue.find(name)
+		if err == nil {
+			err = d.gpu.CheckBuilder(c.Counter)
+		}
+		if err != nil && !errors.Is(err, driver.ErrUnknownEvent) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (d *device) Info() driver.DeviceInfo { return d.info }

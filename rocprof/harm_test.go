@@ -157,12 +157,17 @@ func TestChildProcesses(t *testing.T) {
 
 type panickingSink struct {
 	driver.Sink
-	failure error
+	failures chan error
 }
 
 func (*panickingSink) Flags() driver.Flags { panic("a bug in the core") }
 
-func (s *panickingSink) Fail(err error) { s.failure = err }
+func (s *panickingSink) Fail(err error) {
+	select {
+	case s.failures <- err:
+	default:
+	}
+}
 
 func TestAPanicInACallbackDoesNotReachC(t *testing.T) {
 	on(t, amdtest.Machine{}, func(t *testing.T) {
@@ -170,14 +175,15 @@ func TestAPanicInACallbackDoesNotReachC(t *testing.T) {
 		require.NoError(t, err)
 		devices, err := conn.Devices(t.Context())
 		require.NoError(t, err)
-		r, sink := rig{T: t}, new(panickingSink)
+		r, sink := rig{T: t}, &panickingSink{failures: make(chan error, 1)}
 		s := r.stream(0)
 		in, err := devices[0].(driver.Interceptor).Intercept(t.Context(), sink)
 		require.NoError(t, err)
 
 		// The second launch would hang on a queue lock that the first had skipped.
 		r.run(s, 2)
-		assert.ErrorContains(t, sink.failure, "panic in the dispatch callback: a bug in the core")
+		in.(driver.Batcher).CatchUp()
+		assert.ErrorContains(t, <-sink.failures, "panic in the handling of a dispatch: a bug in the core")
 		assert.NoError(t, in.Close(t.Context()))
 	})
 }

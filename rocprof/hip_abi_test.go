@@ -49,3 +49,33 @@ func tryLaunch(r rig, symbol string, groups, groupSize uintptr) int {
 	function := createInHIP(r, "hipModuleGetFunction", module, uintptr(unsafe.Pointer(dl.CString(symbol))))
 	return callHIP(r, "hipModuleLaunchKernel", function, groups, 1, 1, groupSize, 1, 1, 0, 0, 0, 0)
 }
+
+// newStreamWithOwnQueue makes a stream that has a mask of compute units. HIP gives such a stream a
+// queue to itself, and destroys that with the stream.
+func newStreamWithOwnQueue(r rig) uintptr {
+	mask := uint32(0xff)
+	return createInHIP(r, "hipExtStreamCreateWithCUMask", 1, uintptr(unsafe.Pointer(&mask)))
+}
+
+// setAndSpin sets one flag, and reports whether another is set within some tens of seconds. It
+// makes no call at which Go could take the processor away.
+//
+//go:norace
+//go:noinline
+func setAndSpin(start, awaited flag) bool {
+	*start.word = 1
+	for range 10_000_000_000 {
+		if load(awaited.word) != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// load keeps the compiler from moving a read out of a loop. It has no stack check, at which Go
+// could switch goroutines.
+//
+//go:norace
+//go:noinline
+//go:nosplit
+func load(word *uint64) uint64 { return *word }

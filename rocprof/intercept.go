@@ -3,6 +3,7 @@
 package rocprof
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -14,21 +15,27 @@ import (
 
 type interceptor struct{ *device }
 
-// interception implements [driver.Interception] and [sdk.Observer] for one GPU. It takes a ticket
-// for each dispatch, and tells the SDK which counters to count it with.
+// interception implements [driver.Interception], [driver.Batcher] and [sdk.Observer] for one GPU.
+// It takes a ticket for each launch, and delivers the ticket's record.
 type interception struct {
 	*device
 	sink driver.Sink
 
-	// mu covers the fields below. The SDK's callbacks take it, so it must never be held during a
-	// call that waits for them.
-	mu            sync.Mutex
-	closed        bool
-	configuration *configuration
-	pending       map[uint64]pendingDispatch // by the SDK's dispatch ID
-	// faultTimer calls lookForFault for as long as a reader waits for the tickets up to awaited.
-	faultTimer *time.Timer
-	awaited    driver.Ticket
+	// mu covers the fields below. The methods of the observer take it, so it must never be held
+	// during a call that leads to them.
+	mu     sync.Mutex
+	closed bool
+	newest *configuration // nil until Configure is called
+	// byConfig holds the newest configuration that uses each of the SDK's configs.
+	byConfig map[sdk.Config]*configuration
+	pending  map[uint64]pendingDispatch // by the SDK's dispatch ID
+	// outstanding says of each ticket that has not come back whether its kernel has finished.
+	outstanding map[driver.Ticket]bool
+	// A reader waits for the tickets up to awaited, of which awaitedLeft are outstanding. While it
+	// does, faultTimer calls lookForFault.
+	awaited     driver.Ticket
+	awaitedLeft int
+	faultTimer  *time.Timer
 }
 
 // faultCheckEvery is how often a waiting Read asks HIP whether a kernel has faulted. To the SDK,
@@ -47,12 +54,18 @@ type configuration struct {
 type pendingDispatch struct {
 	ticket        driver.Ticket
 	configuration *configuration
-	finished      bool
 }
 
-func (d interceptor) Intercept(_ context.Context, sink driver.Sink) (driver.Interception, error) {
-	in := &interception{device: d.device, sink: sink, pending: map[uint64]pendingDispatch{}}
-	if err := d.gpu.Observe(in); err != nil {
+// uncounted stands for the configuration of a kernel that reached the SDK before the first
+// Configure had taken effect. No set covers such a kernel.
+var uncounted = &configuration{layout: new(driver.Layout), plan: new(plan)}
+
+func (d interceptor) Intercept(ctx context.Context, sink driver.Sink) (driver.Interception, error) {
+	in := &interception{
+		device: d.device, sink: sink, byConfig: map[sdk.Config]*configuration{},
+		pending: map[uint64]pendingDispatch{}, outstanding: map[driver.Ticket]bool{},
+	}
+	if err := d.gpu.Observe(ctx, in); err != nil {
 		return nil, err
 	}
 	return in, nil
@@ -60,7 +73,7 @@ func (d interceptor) Intercept(_ context.Context, sink driver.Sink) (driver.Inte
 
 func (in *interception) Configure(_ context.Context, layout *driver.Layout) error {
 	in.mu.Lock()
-	same := in.configuration != nil && in.configuration.layout == layout
+	same := in.newest != nil && in.newest.layout == layout
 	in.mu.Unlock()
 	if same {
 		return nil
@@ -77,16 +90,26 @@ func (in *interception) Configure(_ context.Context, layout *driver.Layout) erro
 	next := &configuration{layout: layout, plan: p, clockZero: time.Now().Round(0).Add(-time.Duration(now))}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.configuration = next
+	in.newest, in.byConfig[p.config] = next, next
+	in.gpu.CountWith(p.config)
 	return nil
 }
 
-// Synchronize need not wait, because the SDK reports each kernel that completes. The SDK does not
-// report faults, though, so Synchronize starts checking for one.
+func (in *interception) CatchUp() { in.gpu.CatchUp() }
+
+// Synchronize need not wait, because the SDK reports each kernel that completes. It has those
+// reports passed on without delay. The SDK does not report faults, though, so it also starts
+// checking for one.
 func (in *interception) Synchronize(_ context.Context, cut driver.Ticket) error {
+	defer in.gpu.Hurry()
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.awaited = max(in.awaited, cut)
+	in.awaited, in.awaitedLeft = max(in.awaited, cut), 0
+	for ticket := range in.outstanding {
+		if ticket <= in.awaited {
+			in.awaitedLeft++
+		}
+	}
 	if in.faultTimer == nil && in.hip != nil {
 		in.faultTimer = time.AfterFunc(faultCheckEvery, in.lookForFault)
 	}
@@ -97,10 +120,10 @@ func (in *interception) lookForFault() {
 	defer worker.Recover("the check for a fault", in.sink.Fail)
 	in.mu.Lock()
 	running := false
-	for _, p := range in.pending {
-		running = running || !p.finished && p.ticket <= in.awaited
+	for ticket, finished := range in.outstanding {
+		running = running || !finished && ticket <= in.awaited
 	}
-	running = running && in.tool.Err() == nil
+	running = running && !in.closed && in.tool.Err() == nil
 	if running {
 		in.faultTimer.Reset(faultCheckEvery)
 	} else {
@@ -113,88 +136,96 @@ func (in *interception) lookForFault() {
 	}
 }
 
-// Flush has nothing to do, since each record is delivered as it comes.
+// Flush has nothing to do, since Synchronize has had each record delivered as it comes.
 func (in *interception) Flush(context.Context) error { return nil }
 
 func (in *interception) Close(context.Context) error {
 	in.mu.Lock()
 	alreadyClosed := in.closed
-	in.closed, in.configuration, in.pending = true, nil, nil
+	in.closed = true
 	if in.faultTimer != nil {
 		in.faultTimer.Stop()
 	}
 	in.mu.Unlock()
-	if !alreadyClosed {
-		in.gpu.Release()
+	if alreadyClosed {
+		return nil
 	}
-	return nil
+	return in.gpu.Release()
 }
 
-func (in *interception) Dispatched(d sdk.Dispatch) (sdk.Config, uint64) {
-	if in.sink.Flags()&driver.Counting == 0 {
-		return 0, 0
-	}
-	launch := driver.Launch{
-		Thread:      in.tool.Launcher(),
-		Kernel:      in.tool.Kernel(&d.Info),
-		Grid:        [3]uint64{uint64(d.Info.Grid[0]), uint64(d.Info.Grid[1]), uint64(d.Info.Grid[2])},
-		Workgroup:   d.Info.Workgroup,
-		Stream:      d.Info.Queue,
-		Correlation: d.Correlation[0],
-	}
+func (in *interception) Flags() driver.Flags { return in.sink.Flags() }
 
+func (in *interception) Awaited() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.configuration == nil {
-		return 0, 0
+	return in.awaitedLeft > 0
+}
+
+func (in *interception) Launched(launch driver.Launch) driver.Ticket {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.newest == nil {
+		return 0
 	}
-	launch.Layout = in.configuration.layout
+	launch.Layout = in.newest.layout
 	ticket := in.sink.Begin(launch)
-	if ticket == 0 {
-		return 0, 0
+	if ticket != 0 {
+		in.outstanding[ticket] = false
 	}
-	in.pending[d.Info.ID] = pendingDispatch{ticket: ticket, configuration: in.configuration}
-	return in.configuration.plan.config, uint64(ticket)
+	return ticket
+}
+
+func (in *interception) Dispatched(ticket driver.Ticket, id uint64, config sdk.Config) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.pending[id] = pendingDispatch{ticket, cmp.Or(in.byConfig[config], uncounted)}
+}
+
+// forgetLocked is called for a ticket that is going back to the sink.
+func (in *interception) forgetLocked(ticket driver.Ticket) {
+	delete(in.outstanding, ticket)
+	if ticket <= in.awaited {
+		in.awaitedLeft--
+	}
+}
+
+func (in *interception) Dropped(ticket driver.Ticket) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.forgetLocked(ticket)
+	in.sink.Lose(ticket, lost("its queue or rocprofiler-sdk was shut down before the kernel was submitted"))
 }
 
 func (in *interception) Completed(id uint64) {
 	in.mu.Lock()
-	p, known := in.pending[id]
-	// The SDK sends no record for a dispatch without a config, as when all its counters are
-	// constants.
-	recordless := known && p.configuration.plan.config == 0
-	if recordless {
+	defer in.mu.Unlock()
+	switch p, known := in.pending[id]; {
+	case !known:
+	case p.configuration.plan.config == 0:
+		// The SDK sends no record for a dispatch without a config, as when all its counters are
+		// constants.
 		delete(in.pending, id)
-	} else if known {
-		p.finished = true
-		in.pending[id] = p
-	}
-	in.mu.Unlock()
-	switch {
-	case recordless:
-		in.sink.Deliver(p.ticket, driver.Record{})
-	case known:
+		in.forgetLocked(p.ticket)
+		in.sink.Deliver(p.ticket, driver.Record{Layout: p.configuration.layout})
+	default:
+		in.outstanding[p.ticket] = true
 		in.sink.Mark(p.ticket, driver.Finished)
 	}
 }
 
-func (in *interception) Recorded(d sdk.Dispatch, records []sdk.Record, token uint64) {
-	// Look the dispatch up by its ID, which is unique in the process. The token is a ticket, and is
-	// not unique: tickets restart with each ledger, and a record can arrive after its ledger is
-	// closed.
+func (in *interception) Recorded(d *sdk.Dispatch, records []sdk.Record) {
 	in.mu.Lock()
+	defer in.mu.Unlock()
+	// A dispatch's ID is unique in the process, so a record that belongs to an earlier interception
+	// is not found.
 	p, known := in.pending[d.Info.ID]
-	delete(in.pending, d.Info.ID)
-	in.mu.Unlock()
 	if !known {
 		return
 	}
-	if token != uint64(p.ticket) {
-		in.sink.Lose(p.ticket, lost("rocprofiler-sdk returned the record of dispatch %d with another's user data", d.Info.ID))
-		return
-	}
+	delete(in.pending, d.Info.ID)
+	in.forgetLocked(p.ticket)
 
-	var record driver.Record
+	record := driver.Record{Layout: p.configuration.layout}
 	if d.Start != 0 && d.End >= d.Start {
 		record.Start, record.End = p.configuration.clockZero.Add(time.Duration(d.Start)), p.configuration.clockZero.Add(time.Duration(d.End))
 	}

@@ -178,7 +178,7 @@ func checkMaySample(tool *sdk.Tool) error {
 // warnings names the settings that can make a GPU's counts wrong. We never change them ourselves.
 func warnings(tool *sdk.Tool, index int, g *sdk.GPU) []string {
 	var list []string
-	if isRDNA3OrLater(g) {
+	if g.IsRDNA3OrLater() {
 		path := fmt.Sprintf("/sys/class/drm/renderD%d/device/power_dpm_force_performance_level", g.RenderMinor)
 		text, err := os.ReadFile(rocpath.System(path))
 		if level := strings.TrimSpace(string(text)); err == nil && !strings.HasPrefix(level, "profile_") {
@@ -190,10 +190,13 @@ func warnings(tool *sdk.Tool, index int, g *sdk.GPU) []string {
 		list = append(list, "without CAP_PERFMON, samples leave out other processes, and another profiler can spoil them; "+sdk.PerfmonRemedy)
 	}
 	if tool.Mode == driver.Intercept && !sdk.DirectDispatch() {
-		list = append(list, "AMD_DIRECT_DISPATCH=0 hides which thread launched a kernel, so thread-scoped sets fail; unset it")
+		list = append(list, "AMD_DIRECT_DISPATCH=0 hides launches until a thread of HIP queues them, so thread-scoped sets fail, and Stop may miss kernels that have not finished; unset it")
 	}
 	if !tool.Hosted && !tool.TracesHIP() {
 		list = append(list, "HIP's calls are not traced, so graph captures and device faults go unseen; open the counters before the first call of HIP")
+	}
+	if tool.ForkErr != nil {
+		list = append(list, "a forked child that calls exit may hang in rocprofiler-sdk, because "+tool.ForkErr.Error()+"; have it call _exit")
 	}
 	if tool.BestEffort() {
 		list = append(list, "ROCm 6.3 has known counting faults before 6.3.2, and its samples leave out other processes; prefer ROCm 6.4 or 7")

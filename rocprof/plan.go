@@ -19,6 +19,7 @@ import (
 type plan struct {
 	*metric.Plan
 	tool    *sdk.Tool
+	gpu     *sdk.GPU
 	ids     []uint64
 	sources []source
 	config  sdk.Config
@@ -45,17 +46,25 @@ func (d *device) plan(counters []driver.Counter) (*plan, error) {
 		return nil, err
 	}
 	p := &plan{
-		Plan: layout, tool: d.tool, owners: map[uint64]*source{},
+		Plan: layout, tool: d.tool, gpu: d.gpu, owners: map[uint64]*source{},
 		cells: make([]float64, layout.Records), values: make([]uint64, len(counters)),
 	}
+	var derived []uint64
 	for _, from := range layout.Sources {
 		c, err := d.catalogue.find(from.Name)
 		if err != nil {
 			return nil, err
 		}
-		p.ids = append(p.ids, c.ID)
-		p.sources = append(p.sources, source{Source: from, key: c.Key(), basic: c.Block != "", narrow: c.Block == "SQ" && isRDNA3OrLater(d.gpu)})
+		if c.Block != "" {
+			p.ids = append(p.ids, c.ID)
+		} else {
+			derived = append(derived, c.ID)
+		}
+		p.sources = append(p.sources, source{Source: from, key: c.Key(), basic: c.Block != "", narrow: c.Block == "SQ" && d.gpu.IsRDNA3OrLater()})
 	}
+	// The SDK evaluates the counters in this order. In ROCm 6.3, a derived counter overwrites the
+	// records of the basic ones that it reduces, so those must come first.
+	p.ids = append(p.ids, derived...)
 	if err := checkSynonyms(layout); err != nil {
 		return nil, err
 	}
@@ -82,11 +91,6 @@ func checkSynonyms(p *metric.Plan) error {
 		}
 	}
 	return nil
-}
-
-// isRDNA3OrLater reports whether the GPU is a Radeon of the RDNA 3 architecture or a later one.
-func isRDNA3OrLater(g *sdk.GPU) bool {
-	return strings.HasPrefix(g.Arch, "gfx11") || strings.HasPrefix(g.Arch, "gfx12")
 }
 
 // checkSQ refuses a set with too many counters of the SQ block, the unit that issues instructions.
@@ -154,7 +158,11 @@ func (p *plan) fillCellsLocked(records []sdk.Record) error {
 	}
 	for i := range p.sources {
 		if s := &p.sources[i]; s.filled != s.Records {
-			return lost("rocprofiler-sdk gave %d values of %s where its dimensions %v call for %d", s.filled, s.Name, s.Dimensions, s.Records)
+			err := lost("rocprofiler-sdk gave %d values of %s where its dimensions %v call for %d", s.filled, s.Name, s.Dimensions, s.Records)
+			if p.gpu.AmongOtherKinds() {
+				err.Remedy = sdk.MixedRemedy
+			}
+			return err
 		}
 	}
 	return nil
@@ -176,6 +184,6 @@ func (p *plan) ownerLocked(record uint64) (*source, error) {
 	return &p.sources[i], nil
 }
 
-func lost(format string, args ...any) error {
+func lost(format string, args ...any) *driver.Error {
 	return &driver.Error{Kind: driver.ErrLost, Detail: fmt.Sprintf(format, args...)}
 }

@@ -130,3 +130,28 @@ func (r rig) briefly() context.Context {
 	r.Cleanup(cancel)
 	return ctx
 }
+
+// onEachROCm runs body in intercept mode, on the stand-ins and on the installed ROCm.
+func onEachROCm(t *testing.T, m amdtest.Machine, body func(rig, amdtest.Machine)) {
+	t.Helper()
+	amdtest.OnEach(t, m, func(t *testing.T, m amdtest.Machine) {
+		intercepting(t, m, func(r rig) { body(r, m) })
+	})
+}
+
+// patiently returns a context for a call that must not hang. Its deadline only turns a hang into a
+// failure.
+func (r rig) patiently() context.Context {
+	ctx, cancel := context.WithTimeout(r.ctx, time.Minute)
+	r.Cleanup(cancel)
+	return ctx
+}
+
+// startOwn starts a set that counts the calling goroutine's waves.
+func (r rig) startOwn() *counters.EventSet {
+	r.Helper()
+	set := r.set("SQ_WAVES")
+	require.NoError(r, set.SetScope(counters.ThreadScope))
+	require.NoError(r, set.Start(r.ctx))
+	return set
+}

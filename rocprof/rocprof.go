@@ -81,6 +81,11 @@ func openLocked(mode driver.Mode) (*conn, error) {
 			Remedy: "use that mode, or another process for " + mode.String() + " mode",
 		}
 	}
+	if mode == driver.Sampling {
+		if err := tool.CheckOtherTools(); err != nil {
+			return nil, err
+		}
+	}
 	if opened == nil {
 		opened, err = start(tool)
 		if err != nil {
@@ -176,6 +181,7 @@ func (c *conn) Describe() []driver.Fact {
 		driver.Fact{Name: "GPUs, hidden ones included", Value: strconv.Itoa(len(c.tool.GPUs))},
 		driver.Fact{Name: "HIP calls traced", Value: strconv.FormatBool(c.tool.TracesHIP())},
 		driver.Fact{Name: "attached late", Value: strconv.FormatBool(c.tool.Late)},
+		driver.Fact{Name: "intercept mode serializes kernels until exit", Value: strconv.FormatBool(c.tool.SerializesForGood())},
 		driver.Fact{Name: "CAP_PERFMON", Value: strconv.FormatBool(mayProfile())},
 	)
 	for _, name := range describedVariables {

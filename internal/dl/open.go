@@ -58,6 +58,16 @@ func (l *Library) Symbol(name string) uintptr {
 // GoString copies a C string. A null pointer gives the empty string.
 func GoString(p *byte) string { return unix.BytePtrToString(p) }
 
+// Symbol returns the address of a function of the C library, or of another global symbol. It returns
+// 0 if the process has none of that name.
+func Symbol(name string) uintptr { return (&Library{handle: purego.RTLD_DEFAULT}).Symbol(name) }
+
+// CallAt calls the C function at an address, and returns its result. It treats the arguments as
+// [Table.Call] does.
+//
+//go:uintptrescapes
+func CallAt(function uintptr, args ...uintptr) uintptr { return callC(function, args) }
+
 func callC(function uintptr, args []uintptr) uintptr {
 	result, _, _ := purego.SyscallN(function, args...)
 	return result

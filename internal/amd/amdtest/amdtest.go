@@ -21,8 +21,8 @@
 //	}
 //
 // A kernel of W waves counts SQ_WAVES = W. On the stand-in it also counts SQ_INSTS = 20 W,
-// GRBM_GUI_ACTIVE = 9 W and GRBM_COUNT = 10 W, and the known-answer kernels count the bytes of their
-// vectors. The model's other counts are in model/counters.c.
+// GRBM_GUI_ACTIVE = 9 W and GRBM_COUNT = 10 W, and the known-answer kernels count the bytes of
+// their vectors. The model's other counts are in model/counters.c.
 package amdtest
 
 import (

@@ -97,15 +97,21 @@ type library struct {
 	name    string
 	major   int
 	sources []string
+	needs   []string // flags that link it with the libraries before it
 }
 
 func libraries(abi ABI) []library {
 	rocm := int(abi / 10)
+	hsa := []string{"-lhsa-runtime64"}
 	return []library{
-		{"libhsa-runtime64.so", 1, []string{"machine.c"}},
-		{"libamdhip64.so", rocm, []string{"hip.c", "hip_stream.c"}},
-		{"libhiprtc.so", rocm, []string{"hiprtc.c"}},
-		{"librocprofiler-sdk.so", rocm - 6, []string{"sdk.c", "sdk_counters.c", "sdk_dispatch.c", "sdk_device.c"}},
+		{"libhsa-runtime64.so", 1, []string{"machine.c", "hsa.c", "gpu.c"}, nil},
+		{"libamdhip64.so", rocm, []string{"hip.c", "hip_stream.c", "hip_queue.c"}, hsa},
+		{"libhiprtc.so", rocm, []string{"hiprtc.c"}, hsa},
+		{"libhsa-amd-aqlprofile64.so", 1, []string{"aqlprofile.c"}, hsa},
+		{
+			"librocprofiler-sdk.so", rocm - 6, []string{"sdk.c", "sdk_counters.c", "sdk_formula.c", "sdk_dispatch.c", "sdk_device.c"},
+			append(hsa, "-lhsa-amd-aqlprofile64"),
+		},
 	}
 }
 
@@ -117,16 +123,13 @@ func compile(tb testing.TB, abi ABI, root string) {
 	tb.Helper()
 	include, lib := filepath.Join(root, "include"), filepath.Join(root, "lib")
 	require.NoError(tb, os.Mkdir(lib, 0o755))
-	for i, l := range libraries(abi) {
+	for _, l := range libraries(abi) {
 		soname := fmt.Sprintf("%s.%d", l.name, l.major)
 		args := append(flags(abi), "-Wl,-soname,"+soname, "-o", filepath.Join(lib, soname))
 		for _, source := range l.sources {
 			args = append(args, filepath.Join(include, source))
 		}
-		if i > 0 {
-			args = append(args, "-L"+lib, "-lhsa-runtime64", "-ldl")
-		}
-		testenv.CC(tb, args...)
+		testenv.CC(tb, slices.Concat(args, []string{"-L" + lib}, l.needs, []string{"-ldl"})...)
 		require.NoError(tb, os.Symlink(soname, filepath.Join(lib, l.name)))
 	}
 }

@@ -66,3 +66,12 @@ func releaseOf(tb testing.TB, root string) ABI {
 		return ROCm72
 	}
 }
+
+// Size returns full if WAVECOUNT_TEST_FULL is set, and otherwise the smaller size, with which a
+// long test fits into an ordinary run.
+func Size(small, full int) int {
+	if os.Getenv("WAVECOUNT_TEST_FULL") != "" {
+		return full
+	}
+	return small
+}

@@ -71,6 +71,15 @@ const (
 	Partitioned Knob = "partitioned"
 	// Skipped is how many GPUs HIP leaves out, as the real one leaves out GPUs that it cannot use.
 	Skipped Knob = "skipped"
+	// Yield makes a launch yield its processor before it rings the doorbell, so that another thread
+	// often rings first. The real libraries need no such help.
+	Yield Knob = "yield"
+	// HandlerMicroseconds is how long the SDK goes on working on a kernel after it has reported that
+	// the kernel is complete.
+	HandlerMicroseconds Knob = "handler_us"
+	// OneGeometry makes the SDK program every GPU as if it were the first, as it does with the
+	// aqlprofile library of ROCm 7.0.
+	OneGeometry Knob = "one_geometry"
 	// Version replaces the SDK's version: major*10000 + minor*100 + patch.
 	Version Knob = "version"
 )

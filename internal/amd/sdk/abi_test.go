@@ -12,17 +12,19 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"unsafe"
 
-	"github.com/ebitengine/purego"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/amd/amdtest"
 	"github.com/wavecount/wavecount/internal/core/capture"
+	"github.com/wavecount/wavecount/internal/dl"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
@@ -89,6 +91,8 @@ func TestGoStructsMatchTheHeaders(t *testing.T) {
 		call := r.Structs[prefix+"callback_tracing_hip_api_data_t"]
 		assert.Equal(t, call.Fields["args"][0], unsafe.Offsetof(hipCall{}.Stream))
 		assert.Equal(t, call.Fields["retval"][0], call.Size-hipResultSize)
+		trace := r.Structs[prefix+"callback_tracing_record_t"]
+		assert.Equal(t, phaseBeforePayload, trace.Fields["payload"][0]-trace.Fields["phase"][0])
 	}
 }
 
@@ -97,6 +101,8 @@ func TestGoConstantsMatchTheHeaders(t *testing.T) {
 		constants := map[string]int{
 			"STATUS_ERROR":                          statusError,
 			"STATUS_ERROR_CONTEXT_NOT_FOUND":        statusContextNotFound,
+			"STATUS_ERROR_BUFFER_NOT_FOUND":         statusBufferNotFound,
+			"STATUS_ERROR_AGENT_DISPATCH_CONFLICT":  statusCountsDispatches,
 			"STATUS_ERROR_CONTEXT_CONFLICT":         statusContextConflict,
 			"STATUS_ERROR_CONFIGURATION_LOCKED":     statusConfigurationLocked,
 			"STATUS_ERROR_EXCEEDS_HW_LIMIT":         statusExceedsHWLimit,
@@ -141,14 +147,15 @@ func TestCallbacksMatchTheHeaders(t *testing.T) {
 			tracing = reflect.TypeOf(onTrace6)
 		}
 		for c, typ := range map[string]reflect.Type{
-			"configure_func_t":               reflect.TypeOf(onConfigure),
-			"tool_initialize_t":              reflect.TypeOf(onInitialize),
-			"intercept_library_cb_t":         reflect.TypeOf(onTable),
-			"query_available_agents_cb_t":    reflect.TypeOf(onAgents),
-			"available_counters_cb_t":        reflect.TypeOf(onList),
-			"available_dimensions_cb_t":      reflect.TypeOf(onList),
-			"dispatch_counting_service_cb_t": reflect.TypeOf(onDispatch),
-			"dispatch_counting_record_cb_t":  reflect.TypeOf(onRecord),
+			"configure_func_t":            reflect.TypeOf(onConfigure),
+			"tool_initialize_t":           reflect.TypeOf(onInitialize),
+			"intercept_library_cb_t":      reflect.TypeOf(onTable),
+			"query_available_agents_cb_t": reflect.TypeOf(onAgents),
+			"available_counters_cb_t":     reflect.TypeOf(onList),
+			"available_dimensions_cb_t":   reflect.TypeOf(onList),
+			// These two are in assembly, which expects these parameters.
+			"dispatch_counting_service_cb_t": reflect.TypeFor[func(Dispatch, *Config, *uint64, uintptr)](),
+			"dispatch_counting_record_cb_t":  reflect.TypeFor[func(Dispatch, *Record, uintptr, uint64, uintptr)](),
 			"device_counting_service_cb_t":   reflect.TypeOf(onDevice),
 			"buffer_tracing_cb_t":            reflect.TypeOf(onBuffer),
 			"callback_tracing_cb_t":          tracing,
@@ -246,22 +253,33 @@ func TestStandInMatchesTheHeaders(t *testing.T) {
 	}
 }
 
+// keptRecord is an observer that keeps the one record that it is given.
+type keptRecord struct {
+	Observer
+	dispatch Dispatch
+	records  []Record
+}
+
+func (*keptRecord) Flags() driver.Flags { return 0 }
+
+func (k *keptRecord) Recorded(d *Dispatch, records []Record) {
+	k.dispatch, k.records = *d, slices.Clone(records)
+}
+
 func TestStructByValueArrivesIntactFromAForeignThread(t *testing.T) {
 	if !amdtest.Child(t, amdtest.Machine{}) {
 		return
 	}
 	lib, err := find()
 	require.NoError(t, err)
-	var (
-		got        Dispatch
-		records    []Record
-		token, arg uint64
-	)
-	receive := func(d Dispatch, first *Record, count uintptr, userData uint64, last uintptr) {
-		got, records, token, arg = d, append(records, unsafe.Slice(first, count)...), userData, uint64(last)
-	}
-	require.IsType(t, onRecord, receive)
-	purego.SyscallN(lib.Symbol("standin_call_record"), purego.NewCallback(receive))
+	openLog(nil)
+	observer, gpu := new(keptRecord), &GPU{id: 0x3837363534333231} // bytes 48 to 55 of the pattern
+	gpu.observer.Store(new(Observer(observer)))
+	tool := &Tool{GPUs: []*GPU{gpu}}
+	dl.CallAt(lib.Symbol("standin_call_record"), stubs.record)
+	newTracker(tool).drain()
+	require.NoError(t, tool.Err())
+	got, records := observer.dispatch, observer.records
 
 	for i, b := range (*[unsafe.Sizeof(got)]byte)(unsafe.Pointer(&got)) {
 		require.Equal(t, byte(i+1), b, "byte %d of the struct", i)
@@ -270,7 +288,6 @@ func TestStructByValueArrivesIntactFromAForeignThread(t *testing.T) {
 		{ID: 1, Value: 2.5, Dispatch: 3, UserData: 4, Agent: 5},
 		{ID: 6, Value: 7.5, Dispatch: 8, UserData: 9, Agent: 10},
 	}, records)
-	assert.Equal(t, [2]uint64{0x1122334455667788, 0x99aabbccddeeff00}, [2]uint64{token, arg})
 }
 
 func TestWhichFailuresEndACapture(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 // callbacks holds the C function pointers that are passed to the SDK. purego never frees one, so
 // each is made once, and finds the Tool through the variable current.
 var callbacks struct {
-	configure, list, agents, dispatch, record, device, buffer uintptr
+	configure, list, agents, device, buffer uintptr
 }
 
 // makeCallbacks fills in the variables of this file. It runs once, when the Tool is made.
@@ -23,25 +23,34 @@ func makeCallbacks(v version) {
 	callbacks.configure = purego.NewCallback(onConfigure)
 	callbacks.list = purego.NewCallback(onList)
 	callbacks.agents = purego.NewCallback(onAgents)
-	callbacks.dispatch = purego.NewCallback(onDispatch)
-	callbacks.record = purego.NewCallback(onRecord)
+	makeQueueCallbacks()
 	callbacks.device = purego.NewCallback(onDevice)
 	callbacks.buffer = purego.NewCallback(onBuffer)
 	result = configureResult{Size: unsafe.Sizeof(result), Initialize: purego.NewCallback(onInitialize)}
 	tableGuardArgs.pid, tableGuardArgs.target = uintptr(os.Getpid()), purego.NewCallback(onTable)
-	traceGuardArgs.pid, traceGuardArgs.target = uintptr(os.Getpid()), purego.NewCallback(onTrace7)
+	traceGuardArgs = traceGuardSettings{uintptr(os.Getpid()), purego.NewCallback(onTrace7), unsafe.Offsetof(traceRecord7{}.Payload)}
 	if v.major == 0 {
-		traceGuardArgs.target = purego.NewCallback(onTrace6)
+		traceGuardArgs.target, traceGuardArgs.payloadAt = purego.NewCallback(onTrace6), unsafe.Offsetof(traceRecord6{}.Payload)
 	}
 }
+
+// traceGuardSettings is the argument of each tracing callback.
+type traceGuardSettings struct {
+	pid, target uintptr
+	payloadAt   uintptr // the offset of Payload in this release's trace record
+}
+
+// phaseBeforePayload is how far Phase is before Payload, in both trace records.
+const phaseBeforePayload = unsafe.Offsetof(traceRecord7{}.Payload) - unsafe.Offsetof(traceRecord7{}.Phase)
 
 // The SDK calls two of our callbacks in forked children too, where running any Go code can hang. So
 // it is given assembly functions, in guard_amd64.s, that jump to target only in process pid.
 var (
-	// traceGuard protects the tracing callback. The SDK's exit handler calls that, in a child too,
-	// to report that each kernel is unloaded.
-	traceGuardEntry uintptr
-	traceGuardArgs  struct{ pid, target uintptr }
+	// traceGuard protects the tracing callback. A child's exit handlers can call that, to report that
+	// kernels are unloaded. waitGuard goes on to traceGuard only for a call of HIP that has failed,
+	// so that a program which often waits for the GPU stays out of Go.
+	traceGuardEntry, waitGuardEntry uintptr
+	traceGuardArgs                  traceGuardSettings
 
 	// tableGuard protects onTable, since a program can fork before HIP starts.
 	tableGuardEntry uintptr
@@ -73,10 +82,14 @@ func onInitialize(_, _ uintptr) int32 {
 	return 0
 }
 
-func onTable(table int32, _, _ uint64, _ uintptr, _ uint64, _ uintptr) {
+func onTable(table int32, _, _ uint64, functions *unsafe.Pointer, _ uint64, _ uintptr) {
 	t := current.Load()
 	defer worker.Recover("the table callback", t.fail)
-	t.tableTaken(table)
+	if table == tableHSA {
+		t.hsaStarted((*hsaTable)(*functions))
+	} else {
+		t.tables.Or(table)
+	}
 }
 
 // listing connects a call of list with the callback through which the SDK returns the array.
@@ -114,22 +127,6 @@ func list[T any](l *library, each func(T), name string, args ...uintptr) error {
 	return listing.err
 }
 
-func onDispatch(d Dispatch, config *Config, token *uint64, _ uintptr) {
-	t := current.Load()
-	defer worker.Recover("the dispatch callback", t.fail)
-	if o := t.observer(d.Info.Agent); o != nil {
-		*config, *token = o.Dispatched(d)
-	}
-}
-
-func onRecord(d Dispatch, records *Record, count uintptr, token uint64, _ uintptr) {
-	t := current.Load()
-	defer worker.Recover("the record callback", t.fail)
-	if o := t.observer(d.Info.Agent); o != nil {
-		o.Recorded(d, unsafe.Slice(records, count), token)
-	}
-}
-
 // onDevice is called when sampling starts on a GPU, and gives the SDK the config to sample with.
 func onDevice(context uintptr, _ uint64, setConfig, gpu uintptr) {
 	t := current.Load()
@@ -155,10 +152,8 @@ func onTrace7(r traceRecord7, state *uint64, _ uintptr) {
 	defer worker.Recover("the tracing callback", t.fail)
 	// The payload's type depends on both the kind and the operation.
 	switch {
-	case r.Kind == tracingKernelDispatch && r.Operation == kernelDispatchComplete:
-		t.dispatchCompleted(&(*dispatchTrace)(r.Payload).Info)
 	case r.Kind == tracingCodeObject && r.Operation == kernelSymbolRegister:
-		t.kernels.traced(r.Phase, (*kernelSymbol)(r.Payload))
+		t.kernelTraced(r.Phase, (*kernelSymbol)(r.Payload))
 	case r.Kind == tracingHIPRuntime:
 		t.hipTraced(r.Operation, r.Phase, r.Thread, (*hipCall)(r.Payload), state)
 	}

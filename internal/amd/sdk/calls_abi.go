@@ -19,10 +19,10 @@ func (l *library) Now() (uint64, error) {
 	return uint64(now), err
 }
 
-// trace asks the SDK to call onTrace6 or onTrace7 for some operations of one kind.
-func trace(c configurer, context, kind uintptr, operations ...int32) error {
+// trace asks the SDK to call one of the assembly callbacks for some operations of one kind.
+func trace(c configurer, context, function, kind uintptr, operations ...int32) error {
 	return c.configure("rocprofiler_configure_callback_tracing_service", context, number(kind), array(operations), number(uintptr(len(operations))),
-		callback(traceGuardEntry), callbackData(uintptr(unsafe.Pointer(&traceGuardArgs))))
+		callback(function), callbackData(uintptr(unsafe.Pointer(&traceGuardArgs))))
 }
 
 // Counter describes the counter that has one of the [GPU.CounterIDs].

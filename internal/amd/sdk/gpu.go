@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/wavecount/wavecount/internal/dl"
@@ -26,7 +27,9 @@ type GPU struct {
 	id       uint64
 	info     agentInfo
 	observer atomic.Pointer[Observer]
-	sampler  *sampler
+	sampler  *sampler     // nil in intercept mode
+	counting *agentConfig // nil in sampling mode
+	queues   []*queue     // the tracker's mutex covers this
 }
 
 // Counter describes one of a GPU's counters. A basic counter is read from registers in a Block,
@@ -60,6 +63,21 @@ func (t *Tool) listGPUs() error {
 	}, "rocprofiler_query_available_agents", agentInfoVersion0, callbacks.agents, agentInfoSize, 0)
 	slices.SortFunc(t.GPUs, func(a, b *GPU) int { return cmp.Compare(a.info.LogicalNodeTypeID, b.info.LogicalNodeTypeID) })
 	return err
+}
+
+// gpuAtNode returns the GPU that HSA gives this node number, or nil.
+func (t *Tool) gpuAtNode(node int32) *GPU {
+	for _, g := range t.GPUs {
+		if g.info.LogicalNodeID == node {
+			return g
+		}
+	}
+	return nil
+}
+
+// IsRDNA3OrLater reports whether the GPU is a Radeon of the RDNA 3 architecture or a later one.
+func (g *GPU) IsRDNA3OrLater() bool {
+	return strings.HasPrefix(g.Arch, "gfx11") || strings.HasPrefix(g.Arch, "gfx12")
 }
 
 // hidden reports whether the SDK knows that HIP cannot see the GPU.

@@ -1,5 +1,6 @@
 //go:build linux
 
+#include "go_asm.h"
 #include "textflag.h"
 
 #define SYS_getpid 39
@@ -9,9 +10,9 @@
 TEXT traceGuard<>(SB), NOSPLIT|NOFRAME, $0
 	MOVL $SYS_getpid, AX
 	SYSCALL
-	CMPQ AX, 0(SI)
+	CMPQ AX, traceGuardSettings_pid(SI)
 	JNE  forked
-	MOVQ 8(SI), AX
+	MOVQ traceGuardSettings_target(SI), AX
 	JMP  AX
 
 forked:
@@ -19,6 +20,23 @@ forked:
 
 GLOBL ·traceGuardEntry(SB), RODATA, $8
 DATA ·traceGuardEntry(SB)/8, $traceGuard<>(SB)
+
+// waitGuard is called as traceGuard is, at the entry and the exit of HIP's calls that wait.
+TEXT waitGuard<>(SB), NOSPLIT|NOFRAME, $0
+	MOVQ traceGuardSettings_payloadAt(SI), AX
+	CMPL (8-const_phaseBeforePayload)(SP)(AX*1), $const_phaseEnter
+	JEQ  done
+	MOVQ 8(SP)(AX*1), AX
+	ADDQ hipCall_Size(AX), AX
+	CMPL -const_hipResultSize(AX), $0
+	JEQ  done
+	JMP  traceGuard<>(SB)
+
+done:
+	RET
+
+GLOBL ·waitGuardEntry(SB), RODATA, $8
+DATA ·waitGuardEntry(SB)/8, $waitGuard<>(SB)
 
 // tableGuard is the table callback, with C's calling convention. Its sixth argument, R9, points to
 // the Go variable tableGuardArgs. The system call overwrites the fourth, CX, so that is saved.

@@ -10,10 +10,10 @@ import (
 	"github.com/wavecount/wavecount/internal/core/capture"
 )
 
-// waits names the HIP calls that wait for the GPU, which is where a program usually learns of a
+// waitCalls names the HIP calls that wait for the GPU, which is where a program usually learns of a
 // device fault. Their results are our only sign of one: to the SDK, the kernel just never
 // completes.
-var waits = map[int32]string{
+var waitCalls = map[int32]string{
 	hipDeviceSynchronize:    "hipDeviceSynchronize",
 	hipEventSynchronize:     "hipEventSynchronize",
 	hipMemcpy:               "hipMemcpy",
@@ -21,8 +21,8 @@ var waits = map[int32]string{
 	hipStreamSynchronizeSpt: "hipStreamSynchronize",
 }
 
-var tracedCalls = []int32{
-	hipDeviceSynchronize, hipEventSynchronize, hipMemcpy, hipStreamSynchronize, hipStreamSynchronizeSpt,
+// captureCalls lists the HIP calls that begin or end a graph capture.
+var captureCalls = []int32{
 	hipStreamBeginCapture, hipStreamBeginCaptureSpt, hipStreamBeginCaptureToGraph,
 	hipStreamEndCapture, hipStreamEndCaptureSpt, hipStreamDestroy,
 }
@@ -44,8 +44,9 @@ func captureID(operation int32, stream, thread uint64) capture.ID {
 	return capture.ID{Backend: "rocm", Stream: stream}
 }
 
-// hipTraced runs on the program's thread, at the entry and at the exit of each of tracedCalls. The
-// SDK keeps *state from one to the other. It is 1 if the entry recorded a new capture.
+// hipTraced runs on the program's thread, at the entry and at the exit of each of captureCalls, and
+// at the exit of any of waitCalls that fails. The SDK keeps *state from an entry to its exit. It is
+// 1 if the entry recorded a new capture.
 func (t *Tool) hipTraced(operation, phase int32, thread uint64, call *hipCall, state *uint64) {
 	id := captureID(operation, call.Stream, thread)
 	begins := operation == hipStreamBeginCapture || operation == hipStreamBeginCaptureSpt || operation == hipStreamBeginCaptureToGraph
@@ -73,8 +74,17 @@ func (t *Tool) hipTraced(operation, phase int32, thread uint64, call *hipCall, s
 			capture.End(id)
 		}
 	case code.Fault() != "":
-		t.fail(&driver.Error{Kind: driver.ErrDeviceFault, Call: waits[operation], Code: int(code), Status: code.Fault(), Remedy: faultRemedy})
+		t.faulted(&driver.Error{Kind: driver.ErrDeviceFault, Call: waitCalls[operation], Code: int(code), Status: code.Fault(), Remedy: faultRemedy})
 	}
+}
+
+// faulted ends counting after a fault. What was counted before it is passed on first, since Stop
+// returns those values with the error.
+func (t *Tool) faulted(err error) {
+	if t.tracker != nil {
+		t.tracker.drain()
+	}
+	t.fail(err)
 }
 
 const faultRemedy = "HIP does not recover from this, so mend the kernel and restart the program"
@@ -87,7 +97,7 @@ func (t *Tool) LookForFault(h *hip.API) error {
 		capture.Leave()
 		if fault, ok := errors.AsType[*driver.Error](err); ok {
 			fault.Kind, fault.Remedy = driver.ErrDeviceFault, faultRemedy
-			t.fail(fault)
+			t.faulted(fault)
 		}
 	}
 	return t.Err()

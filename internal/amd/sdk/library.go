@@ -48,6 +48,8 @@ func (v version) release() string {
 type library struct {
 	*dl.Table
 	version version
+	// anchors holds the address of one function of the SDK, and of one of aqlprofile, which it loads.
+	anchors []uintptr
 	// These hold the names of the two functions that ROCm 7.0 renamed.
 	createConfig, destroyConfig string
 }
@@ -91,7 +93,7 @@ func find() (*dl.Library, error) {
 
 // bind checks the SDK's version and finds its functions.
 func bind(lib *dl.Library) (*library, error) {
-	l := new(library)
+	l := &library{anchors: []uintptr{lib.Symbol("rocprofiler_get_version"), lib.Symbol("aqlprofile_pmc_create_packets")}}
 	l.Table = dl.NewTable(lib, installRemedy, l.explain)
 	if err := l.readVersion(); err != nil {
 		return nil, err

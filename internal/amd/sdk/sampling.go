@@ -8,20 +8,26 @@ import (
 	"sync/atomic"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/dl"
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
 // bufferBytes is enough for a typical sample. A larger sample arrives in several batches.
 const bufferBytes = 128 << 10
 
-// sampler holds the SDK context that samples one GPU. Each GPU has its own, because a shared
+// sampler holds the SDK contexts that sample one GPU. Each GPU has its own, because a shared
 // context would fail to start if any one of its GPUs did.
+//
+// ROCm 6 does not wait for the GPU to run the packet that stops a context, and frees that packet
+// when the context starts with other counters. So there two contexts take turns. A start does wait
+// for the GPU, which by then has run the other context's stop. Later releases never free a packet.
 type sampler struct {
-	context, buffer uintptr
-	setUpErr        error
+	contexts []samplingContext
+	setUpErr error
 
-	// The caller that sets taken has sole use of the context and of the next two fields.
+	// The caller that sets taken has sole use of the contexts and of the next three fields.
 	taken     atomic.Bool
+	active    int // the index of the context that last started
 	config    Config
 	configErr error
 
@@ -31,6 +37,8 @@ type sampler struct {
 	dropped bool
 }
 
+type samplingContext struct{ id, buffer uintptr }
+
 func (t *Tool) setUpSampling() {
 	for i, g := range t.GPUs {
 		g.sampler = new(sampler)
@@ -38,8 +46,7 @@ func (t *Tool) setUpSampling() {
 	}
 }
 
-func (g *GPU) setUpSampling(index uintptr) (err error) {
-	t, s := g.tool, g.sampler
+func (g *GPU) setUpSampling(index uintptr) error {
 	// Configuring can lock the GPU against other profilers until the process ends, so a GPU that
 	// this process cannot use is left alone.
 	if g.hidden() {
@@ -48,15 +55,55 @@ func (g *GPU) setUpSampling(index uintptr) (err error) {
 			Remedy: "choose devices with ROCR_VISIBLE_DEVICES alone",
 		}
 	}
-	s.context, err = t.Get("rocprofiler_create_context")
+	if g.tool.version.major == 0 {
+		if err := g.addSamplingContext(index); err != nil {
+			return err
+		}
+	}
+	return g.addSamplingContext(index)
+}
+
+func (g *GPU) addSamplingContext(index uintptr) error {
+	t := g.tool
+	id, err := t.Get("rocprofiler_create_context")
 	if err != nil {
 		return err
 	}
-	s.buffer, err = t.GetLast("rocprofiler_create_buffer", s.context, bufferBytes, bufferBytes, bufferLossless, callbacks.buffer, index)
+	buffer, err := t.GetLast("rocprofiler_create_buffer", id, bufferBytes, bufferBytes, bufferLossless, callbacks.buffer, index)
 	if err != nil {
 		return err
 	}
-	return t.Call("rocprofiler_configure_device_counting_service", s.context, s.buffer, uintptr(g.id), callbacks.device, index)
+	g.sampler.contexts = append(g.sampler.contexts, samplingContext{id, buffer})
+	return t.configureSampling(id, buffer, g.id, index)
+}
+
+func (t *Tool) configureSampling(context, buffer uintptr, agent uint64, index uintptr) error {
+	return t.Call("rocprofiler_configure_device_counting_service", context, buffer, uintptr(agent), callbacks.device, index)
+}
+
+// CheckOtherTools returns [driver.ErrBusy] if another tool in the process is set up to count
+// dispatches. Each of those resets the registers that sampling reads, and the SDK allows it.
+//
+// The SDK has no call that describes another tool's contexts. But it numbers all contexts in a row,
+// and refuses to add sampling to one that counts dispatches. It checks that before it checks the
+// buffer, so a request with a buffer that does not exist gets the answer and changes nothing.
+func (t *Tool) CheckOtherTools() error {
+	const noSuchBuffer = 1
+	for _, step := range []int{-1, 1} {
+		for context, exists := int(t.tracing)+step, true; exists; context += step {
+			switch dl.CodeOf(t.configureSampling(uintptr(context), noSuchBuffer, 0, 0)) {
+			case statusCountsDispatches:
+				return &driver.Error{
+					Kind: driver.ErrBusy, Detail: "another tool in this process counts each dispatch, which resets the counters that sampling reads",
+					Remedy: "run without rocprofv3, PAPI and wavecount stat's intercept mode, and unset ROCP_TOOL_LIBRARIES",
+				}
+			case statusBufferNotFound, statusContextConflict:
+			default:
+				exists = false
+			}
+		}
+	}
+	return nil
 }
 
 // Err returns the reason that the GPU could not be prepared for the [Tool]'s mode, if any.
@@ -79,27 +126,31 @@ func (g *GPU) StartSampling(config Config) error {
 	// The start calls onDevice, which clears this error. If it did not, every sample would be
 	// empty.
 	s.config, s.configErr = config, errors.New("rocprofiler-sdk started counting without asking for the counters")
-	err := g.tool.start(s.context)
+	next := (s.active + 1) % len(s.contexts)
+	err := g.tool.start(s.contexts[next].id)
 	if err == nil {
 		err = s.configErr
 	}
 	if err == nil {
+		s.active = next
 		return nil
 	}
+	defer s.taken.Store(false)
 	// The SDK marks a context as active even if its start failed, so it must be stopped.
-	return multi.Join(err, g.StopSampling())
+	return multi.Join(err, g.tool.stop(s.contexts[next].id))
 }
 
 // StopSampling stops the counters that [GPU.StartSampling] started.
 func (g *GPU) StopSampling() error {
 	defer g.sampler.taken.Store(false)
-	return g.tool.stop(g.sampler.context)
+	return g.tool.stop(g.sampler.contexts[g.sampler.active].id)
 }
 
 // Sample reads the totals since the start, and appends them to dst[:0]. It does
 // not wait for kernels. Only one call may be in progress.
 func (g *GPU) Sample(dst []Record) ([]Record, error) {
 	t, s := g.tool, g.sampler
+	context := s.contexts[s.active]
 	s.mu.Lock()
 	s.serial++
 	serial := s.serial
@@ -108,9 +159,9 @@ func (g *GPU) Sample(dst []Record) ([]Record, error) {
 
 	// Some releases take three arguments, and others two more for an array to write to. With those
 	// null, all of them write to the buffer.
-	err := t.Call("rocprofiler_sample_device_counting_service", s.context, uintptr(serial), 0, 0, 0)
+	err := t.Call("rocprofiler_sample_device_counting_service", context.id, uintptr(serial), 0, 0, 0)
 	if err == nil {
-		err = t.Call("rocprofiler_flush_buffer", s.buffer)
+		err = t.Call("rocprofiler_flush_buffer", context.buffer)
 	}
 
 	s.mu.Lock()

@@ -13,12 +13,14 @@ import (
 )
 
 // The SDK accepts contexts and services only while it initializes its tools. In a program that
-// wavecount stat measures, that may be before main, when nobody knows whether the program will use a
-// GPU or fork workers that do. Go must not start that early, so the C agent makes those calls there.
+// wavecount stat measures, that may be before main, when nobody knows whether the program will use
+// a GPU or fork workers that do. Go must not start that early, so the C agent makes those calls
+// there.
 //
-// [Tool.configureServices] therefore makes its calls through a configurer, of which there are three.
-// A directConfigurer calls the SDK. A recipeWriter, in wavecount stat, writes the calls down for the
-// agent. An adopter, in the measured program, takes over what the agent has made from that recipe.
+// [Tool.configureServices] therefore makes its calls through a configurer, of which there are
+// three. A directConfigurer calls the SDK. A recipeWriter, in wavecount stat, writes the calls down
+// for the agent. An adopter, in the measured program, takes over what the agent has made from that
+// recipe.
 type configurer interface {
 	newContext() (uintptr, error)
 	// configure calls a function of the SDK that takes a context and then the args.

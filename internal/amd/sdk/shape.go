@@ -35,10 +35,7 @@ var readOrder = []string{dimensionXCC, dimensionInstance, dimensionEngine, dimen
 // That order is the only way to tell which register a record is from. The position that its ID
 // encodes is wrong before ROCm 7, where every instance is number 0, and on a Radeon in 7.0 too.
 func (g *GPU) Dimensions(c Counter) ([]metric.Dimension, error) {
-	var dimensions []metric.Dimension
-	err := list(g.tool.library, func(d dimensionInfo) {
-		dimensions = append(dimensions, metric.Dimension{Name: dl.GoString(d.Name), Size: int(d.Size)})
-	}, "rocprofiler_iterate_counter_dimensions", uintptr(c.ID), callbacks.list, 0)
+	dimensions, err := g.statedDimensions(c)
 	if err != nil {
 		return nil, err
 	}
@@ -51,22 +48,25 @@ func (g *GPU) Dimensions(c Counter) ([]metric.Dimension, error) {
 	return dimensions, nil
 }
 
+func (g *GPU) statedDimensions(c Counter) (dimensions []metric.Dimension, err error) {
+	err = list(g.tool.library, func(d dimensionInfo) {
+		dimensions = append(dimensions, metric.Dimension{Name: dl.GoString(d.Name), Size: int(d.Size)})
+	}, "rocprofiler_iterate_counter_dimensions", uintptr(c.ID), callbacks.list, 0)
+	return dimensions, err
+}
+
 // correctDimensions fixes the dimensions that the SDK reports, which do not always match the
 // records that it gives. It computes them from the GPU's properties, as aqlprofile does when it
 // reads.
 func (g *GPU) correctDimensions(block string, dimensions []metric.Dimension) []metric.Dimension {
-	a := &g.info
-	xccs := max(int(a.NumXCC), 1)
-	perArray := func(n uint32) int { return int((n + a.ArrayCount - 1) / a.ArrayCount) }
 	has := func(name string) bool {
 		return slices.ContainsFunc(dimensions, func(d metric.Dimension) bool { return d.Name == name })
 	}
-	inEachCU := block == "TA" || block == "TD" || block == "TCP"
 
 	// On gfx12 these blocks are read once in every WGP, but only later releases report that
 	// dimension.
-	if inEachCU && strings.HasPrefix(g.Arch, "gfx12") && !has(dimensionWGP) {
-		dimensions = append(dimensions, metric.Dimension{Name: dimensionWGP, Size: perArray(a.CUCount / 2)})
+	if inEachCU(block) && strings.HasPrefix(g.Arch, "gfx12") && !has(dimensionWGP) {
+		dimensions = append(dimensions, metric.Dimension{Name: dimensionWGP, Size: g.wgpsInArray()})
 	}
 	// The sizes are wrong in two cases. ROCm 6 reports the engines of the whole GPU as those of
 	// each XCC. And most releases keep one list for each architecture, which may be from a GPU of
@@ -74,23 +74,43 @@ func (g *GPU) correctDimensions(block string, dimensions []metric.Dimension) []m
 	if g.tool.version.major > 0 && !slices.ContainsFunc(g.tool.GPUs, g.differsInSize) {
 		return dimensions
 	}
-	if xccs > 1 && !has(dimensionXCC) {
+	if g.xccs() > 1 && !has(dimensionXCC) {
 		dimensions = append(dimensions, metric.Dimension{Name: dimensionXCC})
 	}
-	for i := range dimensions {
-		switch d := &dimensions[i]; {
-		case d.Name == dimensionXCC:
-			d.Size = xccs
-		case d.Name == dimensionEngine:
-			d.Size = int(a.NumShaderBanks) / xccs
-		case d.Name == dimensionWGP:
-			d.Size = perArray(a.CUCount / 2)
-		case d.Name == dimensionInstance && inEachCU && strings.HasPrefix(g.Arch, "gfx9"):
-			const mostInAnArray = 16
-			d.Size = min(perArray(a.CUCount)+1, mostInAnArray)
+	for i, d := range dimensions {
+		if size, known := g.sizeOf(d.Name, block); known {
+			dimensions[i].Size = size
 		}
 	}
 	return dimensions
+}
+
+// sizeOf returns the size of a block's dimension, if that follows from the GPU's properties.
+func (g *GPU) sizeOf(dimension, block string) (size int, known bool) {
+	switch {
+	case dimension == dimensionXCC:
+		return g.xccs(), true
+	case dimension == dimensionEngine:
+		return int(g.info.NumShaderBanks) / g.xccs(), true
+	case dimension == dimensionWGP:
+		return g.wgpsInArray(), true
+	case dimension == dimensionInstance && inEachCU(block) && strings.HasPrefix(g.Arch, "gfx9"):
+		const mostInAnArray = 16
+		return min(g.perArray(g.info.CUCount)+1, mostInAnArray), true
+	}
+	return 0, false
+}
+
+func inEachCU(block string) bool { return block == "TA" || block == "TD" || block == "TCP" }
+
+func (g *GPU) xccs() int { return max(int(g.info.NumXCC), 1) }
+
+func (g *GPU) wgpsInArray() int { return g.perArray(g.info.CUCount / 2) }
+
+// perArray divides a number of units among the GPU's shader arrays, rounding up.
+func (g *GPU) perArray(units uint32) int {
+	arrays := max(g.info.ArrayCount, 1)
+	return int((units + arrays - 1) / arrays)
 }
 
 // differsInSize reports whether another GPU is a larger or smaller one of the

@@ -3,11 +3,15 @@
 package sdk
 
 import (
+	"cmp"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/amd/forkexit"
 	"github.com/wavecount/wavecount/internal/dl"
 )
 
@@ -20,6 +24,9 @@ type Tool struct {
 	Hosted bool
 	// Late says that HSA was already running when the SDK hooked into it.
 	Late bool
+	// ForkErr says why a forked child that calls exit will hang, or is nil if it will not. It is set
+	// when HSA starts.
+	ForkErr error
 	// GPUs includes those that are hidden from the process.
 	GPUs []*GPU
 
@@ -27,15 +34,14 @@ type Tool struct {
 	setUpErr error
 	tables   atomic.Int32 // tableHSA and tableHIPRuntime, set once the SDK has hooked into each
 	kernels  kernelTable
-	// completionThread is HSA's own thread, on which it reports that kernels have completed.
-	completionThread atomic.Int32
+	tracker  *tracker // nil in sampling mode
 
 	// forcing is set while Register is calling rocprofiler_force_configure. If HSA hands over its
 	// table of functions during that call, it was already running.
-	forcing     atomic.Bool
-	tracing     uintptr // the context that traces HIP's calls and the loading of kernels
-	counting    uintptr // the context that counts the dispatches of all GPUs
-	dispatchErr atomic.Pointer[error]
+	forcing atomic.Bool
+	// These contexts trace HIP's calls that wait, trace all else, and count the dispatches of all
+	// GPUs.
+	waits, tracing, counting uintptr
 	// switching is held while any context starts or stops. The SDK is not safe otherwise: two
 	// contexts that start at once can take the same slot in its list, and two that sample abort the
 	// process.
@@ -127,15 +133,19 @@ func newTool(lib *dl.Library, mode driver.Mode, ready func()) (*Tool, error) {
 	return t, nil
 }
 
-// setUp makes every context that the process will need, and starts the one that traces.
+// setUp makes every context that the process will need, and starts those that trace.
 func (t *Tool) setUp(c configurer) error {
 	if err := t.listGPUs(); err != nil {
 		return err
 	}
+	if t.Mode == driver.Intercept {
+		t.tracker = newTracker(t)
+		openLog(t.GPUs)
+	}
 	if err := t.configureServices(c); err != nil {
 		return err
 	}
-	return t.start(t.tracing)
+	return cmp.Or(t.start(t.waits), t.start(t.tracing))
 }
 
 // configureServices makes the calls that the SDK allows only while it initializes its tools. In
@@ -145,7 +155,15 @@ func (t *Tool) configureServices(c configurer) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := trace(c, t.tracing, tracingHIPRuntime, tracedCalls...); err != nil {
+	if err := trace(c, t.tracing, traceGuardEntry, tracingHIPRuntime, captureCalls...); err != nil {
+		return err
+	}
+	// A context can trace HIP's calls with only one callback, so the other calls need another.
+	t.waits, err = c.newContext()
+	if err != nil {
+		return err
+	}
+	if err := trace(c, t.waits, waitGuardEntry, tracingHIPRuntime, slices.Sorted(maps.Keys(waitCalls))...); err != nil {
 		return err
 	}
 	if t.Mode == driver.Intercept {
@@ -172,15 +190,19 @@ func (t *Tool) stop(context uintptr) error {
 	return nil
 }
 
-// tableTaken notes that the SDK has hooked into HSA or HIP. For HSA, it also starts the counting.
-func (t *Tool) tableTaken(table int32) {
-	if before := t.tables.Or(table); table != tableHSA || before&tableHSA != 0 {
-		return
+// hsaStarted runs when the SDK has hooked into HSA, and again if a program restarts HSA.
+func (t *Tool) hsaStarted(table *hsaTable) {
+	first := t.tables.Or(tableHSA)&tableHSA == 0
+	if first {
+		t.ForkErr = forkexit.SkipHandlersOf(t.anchors...)
 	}
 	if t.Mode == driver.Intercept && !t.forcing.Load() && t.setUpErr == nil {
-		t.startDispatch()
+		t.tracker.hookQueues(table)
+		if first {
+			t.tracker.start()
+		}
 	}
-	if t.ready != nil {
+	if first && t.ready != nil {
 		t.ready()
 	}
 }
@@ -204,8 +226,11 @@ func (t *Tool) Err() error {
 func (t *Tool) fail(err error) {
 	t.failure.CompareAndSwap(nil, &err)
 	for _, g := range t.GPUs {
-		if o := g.observer.Load(); o != nil {
-			(*o).Failed(t.Err())
+		if o := g.observerNow(); o != nil {
+			o.Failed(t.Err())
 		}
+	}
+	if t.tracker != nil {
+		t.tracker.noteFailure()
 	}
 }

@@ -16,8 +16,10 @@ const (
 	statusSuccess             = 0
 	statusError               = 1
 	statusContextNotFound     = 2
+	statusBufferNotFound      = 3
 	statusContextConflict     = 12
 	statusConfigurationLocked = 16
+	statusCountsDispatches    = 31
 	statusExceedsHWLimit      = 38
 	statusArchNotSupported    = 39
 	statusPermissionDenied    = 40
@@ -119,8 +121,8 @@ type agentInfo struct {
 	ProductName            *byte `c:"product_name"`
 	_                      uintptr
 	NodeID                 uint32 `c:"node_id"`
-	_                      int32
-	LogicalNodeTypeID      int32 `c:"logical_node_type_id"`
+	LogicalNodeID          int32  `c:"logical_node_id"`
+	LogicalNodeTypeID      int32  `c:"logical_node_type_id"`
 	// Visibility exists since ROCm 6.4, whose Size is larger than this struct's. Before, it was
 	// padding.
 	Visibility uint32 `c:"runtime_visibility,6.4"`
@@ -185,9 +187,6 @@ type DispatchInfo struct {
 
 // Dispatch is what the SDK passes to the callbacks that count dispatches. Start and End are on the
 // clock of Tool.Now, and are zero until the kernel has run.
-//
-// This struct and the two trace records below are passed by value. purego fills such a struct field
-// by field, so every field is exported and the padding is a field too.
 type Dispatch struct {
 	Size        uint64       `c:"size"`
 	Correlation [2]uint64    `c:"correlation_id"`
@@ -196,6 +195,8 @@ type Dispatch struct {
 	Info        DispatchInfo `c:"dispatch_info"`
 }
 
+// The two trace records are passed by value. purego fills such a struct field by field, so every
+// field is exported and the padding is a field too.
 type traceRecord6 struct {
 	Context     uint64         `c:"context_id"`
 	Thread      uint64         `c:"thread_id"`
@@ -229,8 +230,9 @@ type kernelSymbol struct {
 	_            uint64
 	ID           uint64 `c:"kernel_id"`
 	_            uint64
-	Name         *byte `c:"kernel_name"`
-	_            [2]uint64
+	Name         *byte  `c:"kernel_name"`
+	Code         uint64 `c:"kernel_object"`
+	_            uint64
 	SharedBytes  uint32 `c:"group_segment_size"`
 	ScratchBytes uint32 `c:"private_segment_size"`
 	SGPRs        uint32 `c:"sgpr_count"`

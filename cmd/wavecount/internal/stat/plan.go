@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/wavecount/wavecount/cmd/wavecount/internal/passes"
 	"github.com/wavecount/wavecount/counters"
@@ -24,7 +25,7 @@ type Plan struct {
 // Pass is what one run counts.
 type Pass struct {
 	passes.Pass
-	// EveryGPU says that the events, which name device 0, stand for each GPU.
+	// EveryGPU says that the events, which name one device, stand for each GPU.
 	EveryGPU bool
 }
 
@@ -40,11 +41,11 @@ func (p *Plan) filtersDiffer() bool {
 }
 
 // NewPlan splits a request into passes. An empty request gets the portable events
-// that fit one pass. Unless some event names a device, every GPU is counted.
+// that fit one pass on every GPU. Unless some event names a device, every GPU is counted.
 func NewPlan(ctx context.Context, lib *counters.Library, request *passes.Request, warnings io.Writer) (*Plan, error) {
 	split, err := request.Split(ctx, lib, warnings)
 	if request.Empty() {
-		split, err = defaultPass(lib)
+		split, err = defaultPass(ctx, lib)
 	}
 	if err != nil {
 		return nil, err
@@ -97,12 +98,57 @@ func CheckNames(events []string) error {
 	return nil
 }
 
-// defaultPass returns as many of the portable events as the GPU can count in one pass.
-func defaultPass(lib *counters.Library) ([]passes.Pass, error) {
+// defaultPass returns as many of the portable events as every GPU can count in one pass. A GPU that
+// can count none of them has no say, and is reported as left out when the command runs.
+func defaultPass(ctx context.Context, lib *counters.Library) ([]passes.Pass, error) {
+	// The error is ignored here, because it comes up again below if no GPU is left.
+	devices, _ := lib.Devices(ctx)
+	gpus := slices.DeleteFunc(devices, func(d counters.Device) bool { return d.Kind != counters.GPU })
+	indexes := []int{0}
+	for _, d := range gpus {
+		if d.Backend == gpus[0].Backend && d.Index != 0 {
+			indexes = append(indexes, d.Index)
+		}
+	}
+
+	var counting []int
+	var refusal error
+	for _, index := range indexes {
+		switch _, err := fitting(lib, eventname.Portable, index); {
+		case err == nil:
+			counting = append(counting, index)
+		case refusal == nil:
+			refusal = err
+		}
+	}
+	if counting == nil {
+		return nil, refusal
+	}
+
+	var chosen []string
+	for _, base := range eventname.Portable {
+		wanted := append(slices.Clone(chosen), base)
+		if !slices.ContainsFunc(counting, func(index int) bool {
+			names, _ := fitting(lib, wanted, index)
+			return len(names) < len(wanted)
+		}) {
+			chosen = wanted
+		}
+	}
+	if chosen == nil {
+		return nil, errors.New("the GPUs have none of the default events in common, so name some with -e")
+	}
+	events, err := fitting(lib, chosen, counting[0])
+	return []passes.Pass{{Events: events}}, err
+}
+
+// fitting returns the canonical names of as many of the portable events as one GPU can count in one
+// pass. It returns an error if that is none.
+func fitting(lib *counters.Library, bases []string, device int) ([]string, error) {
 	var offered []string
 	var refusal error
-	for _, base := range eventname.Portable {
-		name := eventname.WithComponent(eventname.GPU, base)
+	for _, base := range bases {
+		name := fmt.Sprintf("%s:device=%d", eventname.WithComponent(eventname.GPU, base), device)
 		switch _, err := lib.Passes(name); {
 		case err == nil:
 			offered = append(offered, name)
@@ -119,5 +165,5 @@ func defaultPass(lib *counters.Library) ([]passes.Pass, error) {
 	if len(groups) == 0 {
 		return nil, fmt.Errorf("the GPU has none of the default events, so name some with -e: %w", refusal)
 	}
-	return []passes.Pass{{Events: groups[0]}}, nil
+	return groups[0], nil
 }

@@ -106,7 +106,8 @@ static int release(struct kfd_ioctl_free_memory_of_gpu_args *args) {
   return 0;
 }
 
-// ROCm keeps the CPU out of the GPU's own memory. Here the CPU does the GPU's work, so it is let in.
+// ROCm keeps the CPU out of the GPU's own memory. Here the CPU does the GPU's work, so it is let
+// in.
 static int map(struct kfd_ioctl_map_memory_to_gpu_args *args) {
   const struct kfd_ioctl_alloc_memory_of_gpu_args *memory = (void *)args->handle;
   if (memory->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM)

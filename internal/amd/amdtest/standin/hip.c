@@ -210,34 +210,21 @@ static bool compute(const struct op *op) {
   return true;
 }
 
-bool run(const struct op *op) {
+enum outcome run(const struct op *op) {
+  if (op->body == AWAIT) return *(_Atomic int *)op->args[0] ? FINISHED : WAITING;
   bool sound = true;
   pthread_mutex_lock(&memory_lock);
   if (op->to) {
-    if (op->kind == COPY) memmove(op->to, op->from, op->size);
-    else memset(op->to, (int)(intptr_t)op->from, op->size);
+    if (op->from) memmove(op->to, op->from, op->size);
+    else memset(op->to, op->value, op->size);
     overwritten(op->to, op->size);
+  } else if (op->body == POST) {
+    *(_Atomic int *)op->args[0] = 1;
   } else if (op->body) {
     sound = compute(op);
   }
   pthread_mutex_unlock(&memory_lock);
-  return sound;
-}
-
-hipError_t hipMemcpyAsync(void *to, const void *from, size_t size, int kind, hipStream_t stream) {
-  TRY(enter());
-  if (!to || !from || kind < 0 || kind > 4) return hipErrorInvalidValue;
-  return enqueue(stream, (struct op){.kind = COPY, .to = to, .from = from, .size = size});
-}
-
-static hipError_t copy(void *to, const void *from, size_t size, int kind) {
-  TRY(unsafe_call());
-  TRY(hipMemcpyAsync(to, from, size, kind, NULL));
-  return await_stream(NULL);
-}
-
-hipError_t hipMemcpy(void *to, const void *from, size_t size, int kind) {
-  TRACED(hipMemcpy, NULL, copy(to, from, size, kind));
+  return sound ? FINISHED : FAULTED;
 }
 
 static uint64_t load_kernel(const char *name) {
@@ -263,20 +250,53 @@ static struct packet describe(uint64_t id, const unsigned blocks[3], const unsig
   return p;
 }
 
-static uint64_t fill_kernel;
-static void load_fill_kernel(void) { fill_kernel = load_kernel("__amd_rocclr_fillBufferAligned"); }
+static uint64_t fill_kernel, copy_kernel;
 
-// Like HIP's, this is a kernel, and it does not wait.
-hipError_t hipMemset(void *to, int value, size_t size) {
+static void load_own_kernels(void) {
+  fill_kernel = load_kernel("__amd_rocclr_fillBufferAligned");
+  copy_kernel = load_kernel("__amd_rocclr_copyBuffer");
+}
+
+// Like HIP, the stand-in fills memory, and copies it within a device, with kernels of its own.
+static hipError_t run_as_kernel(struct op op, hipStream_t stream) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, load_own_kernels);
+  op.kind = KERNEL;
+  op.packet = describe(op.from ? copy_kernel : fill_kernel, (unsigned[]){op.size / 4096 + 1, 1, 1},
+                       (unsigned[]){256, 1, 1});
+  op.packet.work.bytes_read = op.from ? op.size : 0;
+  op.packet.work.bytes_written = op.size;
+  return enqueue(stream, op);
+}
+
+hipError_t hipMemsetAsync(void *to, int value, size_t size, hipStream_t stream) {
+  TRY(enter());
+  if (!to) return hipErrorInvalidValue;
+  return run_as_kernel((struct op){.to = to, .value = value, .size = size}, stream);
+}
+
+// Like HIP's, this does not wait.
+hipError_t hipMemset(void *to, int value, size_t size) {
   TRY(enter());
   TRY(unsafe_call());
-  if (!to) return hipErrorInvalidValue;
-  pthread_once(&once, load_fill_kernel);
-  struct op op = {.kind = KERNEL, .to = to, .from = (void *)(intptr_t)value, .size = size};
-  op.packet = describe(fill_kernel, (unsigned[]){size / 4096 + 1, 1, 1}, (unsigned[]){256, 1, 1});
-  op.packet.work.bytes_written = size;
-  return enqueue(NULL, op);
+  return hipMemsetAsync(to, value, size, NULL);
+}
+
+hipError_t hipMemcpyAsync(void *to, const void *from, size_t size, int kind, hipStream_t stream) {
+  TRY(enter());
+  if (!to || !from || kind < 0 || kind > 4) return hipErrorInvalidValue;
+  struct op op = {.kind = COPY, .to = to, .from = from, .size = size};
+  return kind == hipMemcpyDeviceToDevice ? run_as_kernel(op, stream) : enqueue(stream, op);
+}
+
+static hipError_t copy(void *to, const void *from, size_t size, int kind) {
+  TRY(unsafe_call());
+  TRY(hipMemcpyAsync(to, from, size, kind, NULL));
+  return await_stream(NULL);
+}
+
+hipError_t hipMemcpy(void *to, const void *from, size_t size, int kind) {
+  TRACED(hipMemcpy, NULL, copy(to, from, size, kind));
 }
 
 struct module {
@@ -297,7 +317,7 @@ hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
 }
 
 hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {
-  static const char *const known[] = {"", "vecadd", "scale", "add_scale", "fault"};
+  static const char *const known[] = {"", "vecadd", "scale", "add_scale", "fault", "await", "post"};
   TRY(enter());
   if (!strstr(module->image, name)) return hipErrorNotFound;
   struct function *f = malloc(sizeof *f);
@@ -332,9 +352,27 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks_x, unsi
   struct op op = {.kind = KERNEL, .body = parameters ? function->body : NO_BODY};
   op.packet = describe(function->id, (unsigned[]){blocks_x, blocks_y, blocks_z}, (unsigned[]){x, y, z});
   if (!op.packet.work.waves) return hipErrorInvalidValue;
-  for (int i = 0; op.body && i < 5; i++) op.args[i] = *(void **)parameters[i];
-  uint64_t bytes = function->body ? 4ull * op.packet.grid[0] : 0;
+  bool takes_flag = function->body == AWAIT || function->body == POST;
+  for (int i = 0; op.body && i < (takes_flag ? 1 : 5); i++) op.args[i] = *(void **)parameters[i];
+  uint64_t bytes = function->body && !takes_flag ? 4ull * op.packet.grid[0] : 0;
   op.packet.work.bytes_read = function->body == SCALE ? bytes : 2 * bytes;
   op.packet.work.bytes_written = bytes;
   return enqueue(stream, op);
+}
+
+hipError_t hipModuleLaunchCooperativeKernel(hipFunction_t function, unsigned blocks_x,
+                                            unsigned blocks_y, unsigned blocks_z, unsigned x,
+                                            unsigned y, unsigned z, unsigned shared_bytes,
+                                            hipStream_t stream, void **parameters) {
+  return hipModuleLaunchKernel(function, blocks_x, blocks_y, blocks_z, x, y, z, shared_bytes, stream,
+                               parameters, NULL);
+}
+
+hipError_t hipExtModuleLaunchKernel(hipFunction_t function, unsigned items_x, unsigned items_y,
+                                    unsigned items_z, unsigned x, unsigned y, unsigned z,
+                                    size_t shared_bytes, hipStream_t stream, void **parameters,
+                                    void **extra, hipEvent_t start, hipEvent_t stop, unsigned flags) {
+  if (start || stop || flags || !x || !y || !z) return hipErrorInvalidValue;
+  return hipModuleLaunchKernel(function, items_x / x, items_y / y, items_z / z, x, y, z, shared_bytes,
+                               stream, parameters, extra);
 }

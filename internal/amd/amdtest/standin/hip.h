@@ -4,7 +4,7 @@
 #include "hip_standin.h"
 #include "machine.h"
 
-enum body { NO_BODY, VECADD, SCALE, ADD_SCALE, FAULT };
+enum body { NO_BODY, VECADD, SCALE, ADD_SCALE, FAULT, AWAIT, POST };
 
 struct function {
   uint64_t id;
@@ -13,16 +13,26 @@ struct function {
   struct function *next;
 };
 
+enum { MAX_SHARED_QUEUES = 8 };
+
+// A shared queue is an HSA queue that streams use.
+struct shared_queue {
+  struct hsa_queue *ring;       // null until it is first used
+  uint64_t submitted, finished; // standin_lock covers these counts of ops
+};
+
 // An op is one piece of work on a stream.
 struct op {
+  struct packet packet;
   enum { KERNEL, COPY, MARK } kind;
   struct op *next;
   struct stream *stream;
-  struct packet packet;
+  struct shared_queue *queue;
   enum body body;
   void *args[5];
   void *to;
-  const void *from;
+  const void *from; // null if the op fills memory with the value
+  int value;
   size_t size;
   struct event *event;
 };
@@ -55,5 +65,14 @@ int current_gpu(void);
 hipError_t unsafe_call(void);
 hipError_t enqueue(hipStream_t stream, struct op op);
 hipError_t await_stream(hipStream_t stream);
-// run does a kernel's or a copy's work. It returns false if that faults.
-bool run(const struct op *op);
+// run does a kernel's or a copy's work.
+enum outcome run(const struct op *op);
+
+// queues_of returns the MAX_SHARED_QUEUES queues of a GPU, and assign_queue chooses one for a
+// stream.
+struct shared_queue *queues_of(int gpu);
+struct shared_queue *assign_queue(int gpu);
+// release_queue destroys the HSA queue of a shared queue that is idle.
+void release_queue(struct shared_queue *queue);
+// dispatch writes an op to its queue.
+void dispatch(struct op *op);

@@ -3,7 +3,8 @@
 //
 // A module's image is any text that contains the names of its kernels. The
 // kernels vecadd, scale, add_scale and fault take five pointers (a, b, c, d and
-// a 64-bit tally) and really compute. Any other kernel, or one launched without
+// a 64-bit tally) and really compute. The kernels await and post take a pointer to an int: await
+// runs until that is not 0, and post sets it to 1. Any other kernel, or one launched without
 // parameters, only occupies its waves.
 #pragma once
 
@@ -63,6 +64,7 @@ hipError_t hipHostFree(void *memory);
 hipError_t hipMemcpy(void *to, const void *from, size_t size, int kind);
 hipError_t hipMemcpyAsync(void *to, const void *from, size_t size, int kind, hipStream_t stream);
 hipError_t hipMemset(void *to, int value, size_t size);
+hipError_t hipMemsetAsync(void *to, int value, size_t size, hipStream_t stream);
 
 hipError_t hipModuleLoadData(hipModule_t *module, const void *image);
 hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name);
@@ -71,9 +73,18 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned blocks_x, unsi
                                  unsigned blocks_z, unsigned x, unsigned y, unsigned z,
                                  unsigned shared_bytes, hipStream_t stream, void **parameters,
                                  void **extra);
+hipError_t hipModuleLaunchCooperativeKernel(hipFunction_t function, unsigned blocks_x,
+                                            unsigned blocks_y, unsigned blocks_z, unsigned x,
+                                            unsigned y, unsigned z, unsigned shared_bytes,
+                                            hipStream_t stream, void **parameters);
+hipError_t hipExtModuleLaunchKernel(hipFunction_t function, unsigned items_x, unsigned items_y,
+                                    unsigned items_z, unsigned x, unsigned y, unsigned z,
+                                    size_t shared_bytes, hipStream_t stream, void **parameters,
+                                    void **extra, hipEvent_t start, hipEvent_t stop, unsigned flags);
 
 hipError_t hipStreamCreate(hipStream_t *stream);
 hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags);
+hipError_t hipExtStreamCreateWithCUMask(hipStream_t *stream, unsigned words, const unsigned *mask);
 hipError_t hipStreamDestroy(hipStream_t stream);
 hipError_t hipStreamQuery(hipStream_t stream);
 hipError_t hipStreamSynchronize(hipStream_t stream);

@@ -1,5 +1,4 @@
-// The stand-in's HIP: streams, events and graph capture. Each GPU has one
-// thread, which runs the work of all its streams in the order submitted.
+// The stand-in's HIP: streams, events and graph capture.
 #define _GNU_SOURCE
 #include "hip.h"
 
@@ -17,8 +16,9 @@ struct graph {
 // standin_lock covers streams, events and queues.
 struct stream {
   int gpu;
+  struct shared_queue *queue;
   uint64_t submitted, finished;
-  bool destroyed;
+  bool owns_queue, destroyed;
   int capture, mode;
   pid_t capturer;
   struct graph *graph;
@@ -32,21 +32,10 @@ struct event {
   hipStream_t stream; // where it was last recorded
 };
 
-static struct queue {
-  pthread_mutex_t doorbell; // held through the dispatch callback
-  struct op *head, *tail;
-  struct stream all; // the null stream, which here waits for every stream
-  bool started;
-} queues[MAX_GPUS];
-
+static struct stream null_streams[MAX_GPUS];
 static struct stream *captures;
 static _Thread_local int thread_mode;
 static _Thread_local struct stream *thread_streams[MAX_GPUS];
-
-static bool direct_dispatch(void) {
-  const char *value = getenv("AMD_DIRECT_DISPATCH");
-  return !value || atoi(value);
-}
 
 static struct stream *resolve(hipStream_t stream) {
   int gpu = current_gpu();
@@ -54,61 +43,52 @@ static struct stream *resolve(hipStream_t stream) {
     if (!thread_streams[gpu]) hipStreamCreate(&thread_streams[gpu]);
     return thread_streams[gpu];
   }
-  return (uintptr_t)stream > 1 ? stream : &queues[gpu].all;
+  return (uintptr_t)stream > 1 ? stream : &null_streams[gpu];
 }
 
-static int gpu_of(struct stream *s) {
-  for (int gpu = 0; gpu < MAX_GPUS; gpu++)
-    if (s == &queues[gpu].all) return gpu;
-  return s->gpu;
-}
+static bool is_null_stream(const struct stream *s) { return !s->queue; }
 
-static bool execute(struct op *op) {
-  if (op->kind != KERNEL) return op->kind == MARK || run(op);
-  struct packet *p = &op->packet;
-  if (standin_hooks.submit && !direct_dispatch()) standin_hooks.submit(p);
-  p->start = standin_now();
-  if (knob(KERNEL_US)) usleep(knob(KERNEL_US));
-  if (!run(op)) return false;
+static int gpu_of(const struct stream *s) { return is_null_stream(s) ? s - null_streams : s->gpu; }
+
+static enum outcome execute(struct packet *p) {
+  struct op *op = (struct op *)p;
+  if (op->kind != KERNEL) return run(op);
+  if (!p->start) {
+    p->start = standin_now();
+    if (knob(KERNEL_US)) usleep(knob(KERNEL_US));
+  }
+  enum outcome outcome = run(op);
+  if (outcome == FAULTED) {
+    LOCK();
+    faulted = true;
+    WAKE(standin_done);
+    UNLOCK();
+  }
+  if (outcome != FINISHED) return outcome;
   p->end = standin_now() + 1;
   if (knob(WAVES)) p->work.waves = knob(WAVES);
   knob(WAVES_RUN) += p->work.waves;
   p->work.busy = 9 * p->work.waves;
   p->work.elapsed = 10 * p->work.waves;
   if (standin_hooks.ran) standin_hooks.ran(p);
-  return true;
+  return FINISHED;
 }
 
-static void *serve(void *arg) {
-  struct queue *q = arg;
-  for (;;) {
-    LOCK();
-    while (!q->head || knob(PAUSE)) WAIT(standin_queued);
-    struct op *op = q->head;
-    q->head = op->next;
-    UNLOCK();
-
-    bool sound = execute(op);
-
-    LOCK();
-    if (!sound) {
-      faulted = true;
-      WAKE(standin_done);
-      UNLOCK();
-      return NULL;
-    }
-    if (op->event) {
-      op->event->time = standin_now();
-      if (!--op->event->pending && op->event->destroyed) free(op->event);
-    }
-    q->all.finished++;
-    struct stream *s = op->stream;
-    if (s != &q->all && ++s->finished == s->submitted && s->destroyed) free(s);
-    WAKE(standin_done);
-    UNLOCK();
-    if (op->kind == KERNEL && standin_hooks.retire) standin_hooks.retire(&op->packet);
-    free(op);
+// The program sees that a kernel has finished before the SDK does.
+static void finish(struct packet *p) {
+  struct op *op = (struct op *)p;
+  LOCK();
+  if (op->event) {
+    op->event->time = standin_now();
+    if (!--op->event->pending && op->event->destroyed) free(op->event);
   }
+  op->queue->finished++;
+  struct stream *s = op->stream;
+  if (++s->finished == s->submitted && s->destroyed) free(s);
+  WAKE(standin_done);
+  UNLOCK();
+  if (p->session) standin_hooks.retire(p);
+  free(op);
 }
 
 static hipError_t record_in_graph(struct stream *s, struct op op) {
@@ -131,37 +111,38 @@ hipError_t enqueue(hipStream_t stream, struct op op) {
   UNLOCK();
   if (captured) return error;
 
-  struct queue *q = &queues[gpu];
+  static uint64_t order;
   struct op *queued = malloc(sizeof op);
   *queued = op;
   queued->stream = s;
+  queued->queue = is_null_stream(s) ? queues_of(gpu) : s->queue;
   queued->packet.gpu = gpu;
-  queued->packet.queue = 1 + gpu;
-  pthread_mutex_lock(&q->doorbell);
-  if (op.kind == KERNEL && standin_hooks.submit && direct_dispatch())
-    standin_hooks.submit(&queued->packet);
+  queued->packet.slots = 1;
+  queued->packet.run = execute;
+  queued->packet.finish = finish;
   LOCK();
-  if (!q->started) standin_spawn(serve, q);
-  q->started = true;
+  queued->packet.order = ++order;
   if (op.event) {
     op.event->pending++;
     op.event->captured = false;
   }
-  q->all.submitted++;
-  if (s != &q->all) s->submitted++;
-  if (q->head) q->tail->next = queued;
-  else q->head = queued;
-  q->tail = queued;
-  WAKE(standin_queued);
+  queued->queue->submitted++;
+  s->submitted++;
   UNLOCK();
-  pthread_mutex_unlock(&q->doorbell);
+  dispatch(queued);
   return hipSuccess;
 }
 
+// Here a wait for the null stream is one for every stream of its GPU.
 hipError_t await_stream(hipStream_t stream) {
   struct stream *s = resolve(stream);
+  struct shared_queue *queues = queues_of(gpu_of(s));
+  uint64_t targets[MAX_SHARED_QUEUES] = {0};
   LOCK();
+  for (int i = 0; i < MAX_SHARED_QUEUES && is_null_stream(s); i++) targets[i] = queues[i].submitted;
   for (uint64_t target = s->submitted; s->finished < target && !faulted;) WAIT(standin_done);
+  for (int i = 0; i < MAX_SHARED_QUEUES; i++)
+    while (queues[i].finished < targets[i] && !faulted) WAIT(standin_done);
   UNLOCK();
   return faulted ? hipErrorIllegalAddress : hipSuccess;
 }
@@ -214,6 +195,16 @@ hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) {
   if (flags > hipStreamNonBlocking) return hipErrorInvalidValue;
   *stream = calloc(1, sizeof **stream);
   (*stream)->gpu = current_gpu();
+  (*stream)->queue = assign_queue(current_gpu());
+  return hipSuccess;
+}
+
+// As in HIP, such a stream has a queue to itself, which is destroyed with it.
+hipError_t hipExtStreamCreateWithCUMask(hipStream_t *stream, unsigned words, const unsigned *mask) {
+  if (!words || !mask) return hipErrorInvalidValue;
+  TRY(hipStreamCreate(stream));
+  (*stream)->queue = calloc(1, sizeof(struct shared_queue));
+  (*stream)->owns_queue = true;
   return hipSuccess;
 }
 
@@ -232,6 +223,11 @@ static struct graph *close_capture(struct stream *s) {
 
 static hipError_t destroy_stream(struct stream *s) {
   if ((uintptr_t)s <= 2) return hipErrorInvalidHandle;
+  if (s->owns_queue) {
+    TRY(await_stream(s));
+    release_queue(s->queue);
+    free(s->queue);
+  }
   LOCK();
   if (s->capture) free_graph(close_capture(s));
   s->destroyed = true;
@@ -264,7 +260,8 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
 
 static hipError_t query_event(struct event *event, bool wait) {
   if (!event) return hipErrorInvalidHandle;
-  // HIP 6 and 7 break a capture on the event's stream in any mode, even if it began after the record.
+  // HIP 6 and 7 break a capture on the event's stream in any mode, even if it began after the
+  // record.
   TRY(invalidate(false, event->stream));
   LOCK();
   while (wait && event->pending && !faulted) WAIT(standin_done);

@@ -1,11 +1,13 @@
-// What the stand-in's HIP and its SDK share: the GPUs, the knobs and one lock.
-// machine.c builds as libhsa-runtime64, which both link against.
+// What the stand-in's HIP and its SDK share: the GPUs, their queues, the knobs and one lock.
+// machine.c, hsa.c and gpu.c build as libhsa-runtime64, which both link against.
 #pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "hsa_abi.h"
 
 #define MAX_GPUS 8
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -34,7 +36,8 @@ void standin_read_masks(void);
   X(PAUSE) X(KERNEL_US) X(HOLD) X(DROP) X(DOUBLE) X(LATE) X(TRUNCATE) X(WAVES) X(START_STATUS)     \
   X(SAMPLE_STATUS) X(RESET) X(NO_REGISTER) X(LATE_START) X(OTHER_TOOL) X(PARTITIONED) X(VERSION)   \
   X(LIVE_EVENTS) X(LIVE_CONFIGS) X(HELD) X(COUNTING) X(BROKEN_CAPTURES)                            \
-  X(HIP_CALLS) X(LOCKED_GPUS) X(WRAP) X(SKIPPED) X(FROZEN_CLOCK) X(WAVES_RUN)
+  X(HIP_CALLS) X(LOCKED_GPUS) X(WRAP) X(SKIPPED) X(FROZEN_CLOCK) X(WAVES_RUN) X(YIELD)             \
+  X(HANDLER_US) X(ONE_GEOMETRY)
 #define KNOB_ENUM(name) name,
 enum knob { KNOBS(KNOB_ENUM) KNOB_COUNT };
 extern _Atomic long standin_knobs[KNOB_COUNT];
@@ -69,14 +72,52 @@ struct work {
   uint64_t waves, bytes_read, bytes_written, busy, elapsed;
 };
 
+// Every kernel declares this much memory, and the address of its code follows from its id.
+enum { SCRATCH_BYTES = 16, SHARED_BYTES = 512 };
+#define KERNEL_OBJECT(id) (0x7f0000000000 + 64 * (id))
+
+enum outcome { FINISHED, WAITING, FAULTED };
+
+// A packet is one piece of work for a GPU.
 struct packet {
   int gpu;
-  uint64_t queue, kernel_id;
+  uint64_t order; // rises with each packet that HIP makes
+  uint64_t kernel_id;
   uint32_t grid[3], workgroup[3];
   struct work work;
   uint64_t start, end;
-  void *session; // the SDK's
+  // The GPU calls run until the packet no longer waits, and then finish, which frees it.
+  enum outcome (*run)(struct packet *);
+  void (*finish)(struct packet *);
+  struct packet *next;
+
+  // The SDK may change these.
+  uint32_t slots; // how much of the hardware queue it takes
+  bool serialized;
+  void *session;
 };
+
+struct queue {
+  struct hsa_queue ring;
+  int gpu;
+  struct interceptor {
+    interceptor_fn call;
+    void *arg;
+  } interceptors[4];
+  int interceptor_count;
+  pthread_mutex_t doorbell; // held while packets pass through the interceptors
+
+  // standin_lock covers the hardware queue.
+  struct packet *head, *tail;
+  uint32_t slots_used;
+  bool overflowed;
+  struct queue *next_busy;
+};
+
+extern struct hsa_table standin_hsa;
+void standin_ring_doorbell(void *queue);
+void standin_give_to_gpu(struct queue *, struct packet *);
+int standin_on_event_thread(void (*function)(void *), void *arg);
 
 // The SDK's hooks into the runtime. They are null until it has taken the tables.
 struct hooks {
@@ -84,7 +125,6 @@ struct hooks {
   // api is called around a traced HIP call. Its result at the entry is passed back to it at the
   // exit.
   uint64_t (*api)(int operation, bool exit, void *stream, int result, uint64_t state);
-  void (*submit)(struct packet *);
   // ran is called before the program can see that a kernel has completed, and retire after that.
   void (*ran)(const struct packet *);
   void (*retire)(const struct packet *);

@@ -116,8 +116,9 @@ static uint64_t trace_api(int operation, bool exit, void *stream, int result, ui
 
 static void trace_kernel(uint64_t id, const char *name, int phase) {
   rocprofiler_callback_tracing_code_object_kernel_symbol_register_data_t data = {
-      .size = sizeof data, .kernel_id = id, .kernel_name = name, .group_segment_size = 512,
-      .private_segment_size = 16, .sgpr_count = 24, .arch_vgpr_count = 8, .accum_vgpr_count = 4};
+      .size = sizeof data, .kernel_id = id, .kernel_name = name,
+      .kernel_object = KERNEL_OBJECT(id), .group_segment_size = SHARED_BYTES,
+      .private_segment_size = SCRATCH_BYTES, .sgpr_count = 24, .arch_vgpr_count = 8, .accum_vgpr_count = 4};
   trace(ROCPROFILER_CALLBACK_TRACING_CODE_OBJECT,
         ROCPROFILER_CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER, phase, &data, &(uint64_t){0});
 }
@@ -126,10 +127,14 @@ static void load_kernel(uint64_t id, const char *name) {
   trace_kernel(id, name, ROCPROFILER_CALLBACK_PHASE_ENTER);
 }
 
+static pid_t hsa_process; // the process in which HSA started
+
 // finalize runs at exit, in a forked child too. Like the SDK's, it reports the
 // unloading of kernels to the tracers before it finalizes the tools.
 static void finalize(void) {
   if (finalized) return;
+  if (have_tables && getpid() != hsa_process)
+    standin_misuse("in a forked child the SDK's finalizer waits for threads that are not there");
   finalized = true;
   if (have_tables) trace_kernel(1, "unloaded.kd", ROCPROFILER_CALLBACK_PHASE_EXIT);
   for (size_t i = 0; i < context_count; i++) contexts[i].active = false;
@@ -176,28 +181,26 @@ static void initialize(void) {
   init_state = 1;
 }
 
-static void announce(int table) {
+static void announce(int table, void *functions) {
   for (size_t i = 0; i < watcher_count; i++)
     if (watchers[i].tables & table)
-      IN_CALLBACK("table", watchers[i].call(table, 0, 0, &(void *){NULL}, 1, watchers[i].arg));
+      IN_CALLBACK("table", watchers[i].call(table, 0, 0, &functions, 1, watchers[i].arg));
 }
 
 // standin_take_tables stands for rocprofiler_set_api_table, for HIP and then HSA.
 void standin_take_tables(void) {
   initialize();
   standin_hooks.api = trace_api;
-  announce(ROCPROFILER_HIP_RUNTIME_TABLE);
+  announce(ROCPROFILER_HIP_RUNTIME_TABLE, NULL);
   standin_hooks.load_kernel = load_kernel;
   standin_hooks.ran = ran;
-  // Queues that exist already stay out of sight.
-  if (!standin_runtime_started) {
-    standin_hooks.submit = submit;
-    standin_hooks.retire = retire;
-  }
+  standin_hooks.retire = retire;
+  intercept_queues();
+  hsa_process = getpid();
   have_tables = true;
   for (struct context *c = contexts; c < contexts + context_count; c++)
     if (c->active && c->on_start) start_device(c);
-  announce(ROCPROFILER_HSA_TABLE);
+  announce(ROCPROFILER_HSA_TABLE, &standin_hsa);
 }
 
 status rocprofiler_force_configure(configure_fn configure) {
@@ -224,6 +227,12 @@ struct context *find_context(uint64_t id) {
 struct context *dispatch_context(void) {
   for (struct context *c = contexts; c < contexts + context_count; c++)
     if (c->active && c->on_dispatch) return c;
+  return NULL;
+}
+
+struct context *device_context(int gpu) {
+  for (struct context *c = contexts; c < contexts + context_count; c++)
+    if (c->active && c->on_start && c->gpu == gpu) return c;
   return NULL;
 }
 
@@ -266,9 +275,9 @@ status rocprofiler_start_context(uint64_t id) {
   if (c->active) return OK;
   if (c->on_dispatch && dispatch_context()) return ERR(CONTEXT_CONFLICT);
   if (c->on_dispatch && knob(START_STATUS)) return knob(START_STATUS);
-  if (c->on_dispatch) switch_serializer();
   // A device context stays active when its start fails.
   c->active = true;
+  if (c->on_dispatch) switch_serializer();
   if (c->on_dispatch || c->on_start) count_active(1);
   return c->on_start ? start_device(c) : OK;
 }
@@ -279,6 +288,7 @@ status rocprofiler_stop_context(uint64_t id) {
   c->active = false;
   c->config.count = 0;
   if (c->on_dispatch) stop_dispatch();
+  if (c->on_start) stop_device(c);
   if (c->on_dispatch || c->on_start) count_active(-1);
   return OK;
 }

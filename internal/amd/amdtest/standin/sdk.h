@@ -17,6 +17,7 @@ typedef void (*record_fn)(dispatch_data, record *, size_t, uint64_t user_data, v
 typedef void (*device_fn)(uint64_t context, uint64_t agent, status (*set)(uint64_t, uint64_t), void *);
 
 struct config {
+  uint64_t id;
   int gpu, count;
   int counters[MAX_CONFIG];
 };
@@ -39,6 +40,8 @@ struct context {
   int gpu;
   struct buffer *buffer;
   struct config config;
+  bool started;         // its start has reached the GPU
+  uint64_t last_config; // the id of the config that it last started with
   struct work baseline;
   _Atomic bool sampling;
 };
@@ -49,19 +52,39 @@ extern _Atomic bool have_tables, finalized;
 
 struct context *find_context(uint64_t id);
 struct context *dispatch_context(void);
+// device_context returns the active context that samples a GPU, if there is one.
+struct context *device_context(int gpu);
 uint64_t agent_of(int gpu);
 int gpu_of_agent(uint64_t agent);
 void trace(int kind, int operation, int phase, void *payload, uint64_t *user_data);
 
+// aqlprofile_pmc_create_packets is in a library of its own, as the real one is.
+void aqlprofile_pmc_create_packets(void);
 bool copy_config(uint64_t id, struct config *out);
 // read_counters returns a record, in malloc's memory, for each counter and each
 // combination of its dimensions.
 record *read_counters(const struct config *config, struct work work, size_t *count);
 
-void submit(struct packet *);
+// A reading holds the values of one counter, and readings those of one dispatch or sample.
+enum { MAX_RECORDS = 160 };
+struct reading {
+  size_t count;
+  double values[MAX_RECORDS];
+};
+struct readings;
+struct reading *find_reading(struct readings *, const char *name);
+double evaluate(const char *formula, struct readings *);
+// accumulate() multiplies a counter by this.
+enum { ACCUMULATION = 208 };
+
+// intercept_queues has the SDK see the packets of every queue that is made from now on.
+void intercept_queues(void);
 void retire(const struct packet *);
+// is_counted reports whether a kernel was given a config.
+bool is_counted(const struct packet *);
 void switch_serializer(void);
 void stop_dispatch(void);
 
 void ran(const struct packet *);
 status start_device(struct context *);
+void stop_device(struct context *);

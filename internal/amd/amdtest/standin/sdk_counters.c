@@ -7,7 +7,7 @@
 
 enum { MI200 = 1, MI300 = 2, RDNA3 = 4, RDNA4 = 8, CDNA = MI200 | MI300, RDNA = RDNA3 | RDNA4, ALL = 15 };
 enum { XCC = 1, SHADER_ENGINE = 3, SHADER_ARRAY = 5, WGP = 6, INSTANCE = 7 };
-enum { SQ_REGISTERS = 8, MAX_RANK = 5, MAX_RECORDS = 160 };
+enum { SQ_REGISTERS = 8, MAX_RANK = 5 };
 enum source { NOTHING, LAUNCHED, READ, WRITTEN, BUSY, ELAPSED };
 
 // A basic counter counts its source times mul over div.
@@ -52,6 +52,9 @@ static const struct counter {
     DERIVED(MI300, WRITE_SIZE, "32*(reduce(TCC_EA0_WRREQ,sum)+reduce(TCC_EA0_WRREQ_64B,sum))/1024"),
     BASIC(CDNA | RDNA4, TA, TA_BUSY, BUSY, 1, 1), DERIVED(CDNA | RDNA4, TA_BUSY_avr, "reduce(TA_TA_BUSY,avr)"),
     {RDNA4, "SQC_ICACHE_REQ", "SQ", "", LAUNCHED, 4, 1}, {RDNA4, "SQC_ICACHE_HITS", "SQ", "", LAUNCHED, 3, 1},
+    BASIC(CDNA, SQ, INST_LEVEL_VMEM, LAUNCHED, 3, 1),
+    DERIVED(CDNA, VmemLatency,
+            "reduce(accumulate(SQ_INST_LEVEL_VMEM,HIGH_RES),sum)/reduce(SQ_INSTS_VMEM_RD,sum)"),
     BASIC(MI300, TCC, EA_WRREQ_STALL, NOTHING, 0, 1), BASIC(MI300, TCC, EA0_WRREQ_STALL, NOTHING, 0, 1),
 };
 
@@ -100,6 +103,10 @@ status rocprofiler_query_counter_info(uint64_t id, int abi, rocprofiler_counter_
 
 typedef rocprofiler_counter_record_dimension_info_t dimension;
 
+// programmed_as returns the GPU whose geometry the SDK uses for this one. With the knob, that is
+// the first GPU for all of them, as with an aqlprofile library whose cache has one key for all.
+static int programmed_as(int gpu) { return knob(ONE_GEOMETRY) ? 0 : gpu; }
+
 // registers lists the copies of a counter in the order that they are read, the
 // outermost loop first.
 static size_t registers(const struct counter *c, int index, dimension out[MAX_RANK]) {
@@ -122,6 +129,7 @@ static size_t registers(const struct counter *c, int index, dimension out[MAX_RA
 // stated gives the dimensions that the SDK reports, with its mistakes. ROCm 6 reports the engines
 // of the whole GPU as those of each XCC, and omits the WGP dimension of gfx12's TA block.
 static size_t stated(const struct counter *c, int gpu, dimension out[MAX_RANK]) {
+  gpu = programmed_as(gpu);
   size_t n = registers(c, gpu, out);
   for (size_t d = 0; d < n && ROCM < 70; d++)
     if (out[d].id == SHADER_ENGINE) out[d].instance_size = standin_machine()->gpus[gpu].engines;
@@ -176,30 +184,78 @@ static uint64_t label(const struct counter *c, int gpu, uint64_t i) {
   return id;
 }
 
-record *read_counters(const struct config *config, struct work work, size_t *count) {
-  record *records = malloc(config->count * MAX_RECORDS * sizeof *records + 1);
-  int sq_registers = 0, stalls = 0;
-  *count = 0;
-  for (int k = config->count - 1; k >= 0; k--) {
-    const struct counter *c = &counters[config->counters[k]];
-    bool sq = !strcmp(c->block, "SQ");
-    sq_registers += *c->expression ? 2 : sq;
-    if (strstr(c->name, "_WRREQ_STALL") && stalls++) standin_misuse("a config has one event under two names");
-    dimension list[MAX_RANK];
-    uint64_t n = 1, sum = total(c, work);
-    for (size_t d = registers(c, config->gpu, list); d--;) n *= list[d].instance_size;
-    for (uint64_t i = 0; i < n; i++) {
-      uint64_t id = counter_id(config->gpu, config->counters[k]) << 48 | label(c, config->gpu, i);
-      // Each XCC's GRBM counts the same time, and the last counts the most of it.
-      double value = !strcmp(c->block, "GRBM") ? (i == n - 1 ? sum : sum / 2) : sum / n + (i < sum % n);
-      if (sq && arch_of(config->gpu) & RDNA && value > UINT32_MAX) value = UINT32_MAX;
-      // This is the only derived counter that a config may hold here. Its accumulate() counts 416
-      // for each wave.
-      if (*c->expression) value = work.busy ? 416.0 * work.waves / work.busy / 104 : 0;
-      records[(*count)++] = (record){.id = id, .counter_value = value, .agent_id = agent_of(config->gpu)};
-    }
+struct readings {
+  int gpu;
+  struct work work;
+  struct reading *of[COUNT(counters)]; // null until that counter is needed
+  int sq_registers;
+};
+
+static size_t count_registers(const struct counter *c, int gpu) {
+  dimension list[MAX_RANK];
+  size_t n = 1;
+  for (size_t d = registers(c, gpu, list); d--;) n *= list[d].instance_size;
+  return n;
+}
+
+// read_registers deals a counter's total out to the registers that the GPU has, and reads those
+// that the SDK believes it has.
+static void read_registers(const struct counter *c, struct readings *all, struct reading *out) {
+  uint64_t n = count_registers(c, all->gpu), sum = total(c, all->work);
+  bool sq = !strcmp(c->block, "SQ");
+  all->sq_registers += sq;
+  out->count = count_registers(c, programmed_as(all->gpu));
+  for (uint64_t i = 0; i < out->count; i++) {
+    // Each XCC's GRBM counts the same time, and the last counts the most of it.
+    double value = !strcmp(c->block, "GRBM") ? (i == n - 1 ? sum : sum / 2) : sum / n + (i < sum % n);
+    if (sq && arch_of(all->gpu) & RDNA && value > UINT32_MAX) value = UINT32_MAX;
+    out->values[i] = value;
   }
-  if (sq_registers > SQ_REGISTERS) standin_misuse("a config needs %d registers of SQ", sq_registers);
+}
+
+static double constant(const char *name, int index) {
+  const struct gpu *gpu = &standin_machine()->gpus[index];
+  return !strcmp(name, "simd_count") ? 4 * gpu->cus : !strcmp(name, "simd_per_cu") ? 4 : gpu->wave_size;
+}
+
+static struct reading *reading_at(struct readings *all, int index) {
+  if (all->of[index]) return all->of[index];
+  const struct counter *c = &counters[index];
+  struct reading *reading = all->of[index] = malloc(sizeof *reading);
+  reading->count = 1;
+  if (*c->block) read_registers(c, all, reading);
+  else reading->values[0] = *c->expression ? evaluate(c->expression, all) : constant(c->name, all->gpu);
+  // accumulate() takes a register besides that of the counter which it adds up.
+  if (strstr(c->expression, "accumulate")) all->sq_registers++;
+  return reading;
+}
+
+struct reading *find_reading(struct readings *all, const char *name) {
+  for (size_t i = 0; i < COUNT(counters); i++)
+    if (counters[i].archs & arch_of(all->gpu) && !strcmp(counters[i].name, name)) return reading_at(all, i);
+  standin_misuse("a formula names the unknown counter %s", name);
+}
+
+// The SDK evaluates the counters in the config's order, but promises no order for the records. Here
+// the last counter's records come first.
+record *read_counters(const struct config *config, struct work work, size_t *count) {
+  struct readings all = {.gpu = config->gpu, .work = work};
+  record *records = malloc(config->count * MAX_RECORDS * sizeof *records + 1);
+  int stalls = 0;
+  *count = 0;
+  for (int k = 0; k < config->count; k++) {
+    int index = config->counters[k];
+    const struct counter *c = &counters[index];
+    if (strstr(c->name, "_WRREQ_STALL") && stalls++) standin_misuse("a config has one event under two names");
+    const struct reading *reading = reading_at(&all, index);
+    memmove(records + reading->count, records, *count * sizeof *records);
+    for (size_t i = 0; i < reading->count; i++)
+      records[i] = (record){.id = counter_id(config->gpu, index) << 48 | label(c, config->gpu, i),
+                            .counter_value = reading->values[i], .agent_id = agent_of(config->gpu)};
+    *count += reading->count;
+  }
+  for (size_t i = 0; i < COUNT(counters); i++) free(all.of[i]);
+  if (all.sq_registers > SQ_REGISTERS) standin_misuse("a config needs %d registers of SQ", all.sq_registers);
   return records;
 }
 
@@ -221,13 +277,11 @@ bool copy_config(uint64_t id, struct config *out) {
 
 static const char *block_of(int index) { return *counters[index].block ? counters[index].block : "SQ"; }
 
-// Like the SDK's check, this gives an accumulate one slot, and gfx12's SQ sixteen.
+// Like the SDK's check, this gives gfx12's SQ sixteen slots. Any derived counter takes one of SQ's.
 static status add_counter(struct config *config, int index) {
   const char *block = block_of(index);
   int used = 0, slots = !strcmp(block, "TCC") ? 4 : 2;
   if (!strcmp(block, "SQ")) slots = arch_of(config->gpu) == RDNA4 ? 16 : SQ_REGISTERS;
-  if (!*counters[index].block && !strstr(counters[index].expression, "accumulate"))
-    standin_misuse("the stand-in does not evaluate %s", counters[index].name);
   for (int i = 0; i < config->count; i++) {
     if (config->counters[i] == index) return OK;
     used += !strcmp(block_of(config->counters[i]), block);
@@ -243,6 +297,7 @@ static status add_counter(struct config *config, int index) {
 #endif
 
 status rocprofiler_create_counter_config(uint64_t agent, const uint64_t *ids, size_t count, uint64_t *id) {
+  aqlprofile_pmc_create_packets();
   static uint64_t last_id;
   struct config config = {0};
   if (*id) copy_config(*id, &config);
@@ -255,7 +310,8 @@ status rocprofiler_create_counter_config(uint64_t agent, const uint64_t *ids, si
   }
   struct entry *e = malloc(sizeof *e);
   LOCK();
-  *e = (struct entry){*id = ++last_id, config, configs};
+  *id = config.id = ++last_id;
+  *e = (struct entry){*id, config, configs};
   configs = e;
   knob(LIVE_CONFIGS)++;
   UNLOCK();

@@ -26,6 +26,9 @@ static struct work totals[MAX_GPUS];
 void ran(const struct packet *p) {
   LOCK();
   struct work *t = &totals[p->gpu];
+  // Both services use the same registers, and a counted dispatch begins by resetting them.
+  struct context *sampling = device_context(p->gpu);
+  if (sampling && is_counted(p)) sampling->baseline = *t;
   t->waves += p->work.waves;
   t->bytes_read += p->work.bytes_read;
   t->bytes_written += p->work.bytes_written;
@@ -117,7 +120,9 @@ status rocprofiler_configure_device_counting_service(uint64_t id, uint64_t buffe
   c->start_arg = arg;
   c->gpu = gpu_of_agent(agent);
   c->buffer = find_buffer(buffer);
-  if (ROCM >= 64) knob(LOCKED_GPUS)++;
+  static bool locked[MAX_GPUS];
+  if (ROCM >= 64 && !locked[c->gpu]) knob(LOCKED_GPUS)++;
+  locked[c->gpu] = true;
   return OK;
 }
 
@@ -132,6 +137,16 @@ static status set_config(uint64_t id, uint64_t config) {
   return OK;
 }
 
+// The SDK does not wait for the GPU to run a context's stop packet. That is sure to have happened
+// only when a later start on the GPU has returned, since a start does wait. This holds, for each
+// GPU, the context whose stop packet may still be waiting.
+static struct context *_Atomic stopping[MAX_GPUS];
+
+void stop_device(struct context *c) {
+  if (c->started) stopping[c->gpu] = c;
+  c->started = false;
+}
+
 status start_device(struct context *c) {
   if (!have_tables) return ROCM >= 70 ? ERR(HSA_NOT_LOADED) : OK;
   if (!standin_machine()->gpus[c->gpu].hsa_visible) return ROCPROFILER_STATUS_ERROR;
@@ -139,6 +154,12 @@ status start_device(struct context *c) {
   starting = c;
   IN_CALLBACK("device", c->on_start(c->id, agent_of(c->gpu), set_config, c->start_arg));
   starting = NULL;
+  // ROCm 6 frees a context's packets when it starts with another config.
+  if (ROCM < 70 && stopping[c->gpu] == c && c->config.id != c->last_config)
+    standin_misuse("a stop packet was freed while the GPU may still read it");
+  stopping[c->gpu] = NULL;
+  c->last_config = c->config.id;
+  c->started = true;
   // The SDK builds its packets in a cache that all GPUs share, without a lock.
   static _Atomic int building;
   if (building++) standin_misuse("two device contexts were started at once");

@@ -6,9 +6,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+// A session follows one kernel, whether or not it is counted.
 struct session {
-  struct context *context;
+  struct context *context; // the one that counts dispatches, if it is active
   dispatch_data data;
   uint64_t user_data;
   struct config config;
@@ -22,9 +24,10 @@ struct bag {
 };
 
 // standin_lock covers these.
-static struct bag signalled, held, late, decoded;
+static struct bag held, late, decoded;
 static size_t with_worker;
-static _Atomic size_t in_flight; // kernels, with a config or without
+static _Atomic size_t in_flight; // the kernels whose completion handler has not returned
+static _Atomic bool have_queues;
 static bool blocked[MAX_GPUS];
 static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
 
@@ -102,90 +105,132 @@ static void complete(struct session *s) {
     if (delay) knob(LATE) = -1;
     put(delay ? &late : &held, s);
     knob(HELD)++;
+    WAKE(standin_signalled);
     WAKE(standin_changed);
   } else {
     hand_over(s);
   }
 }
 
-// handle_events stands for the runtime's event thread.
-static void *handle_events(void *arg) {
+// on_completion runs on HSA's event thread. It releases the GPU's next kernel, if that has to wait.
+static void on_completion(void *session) {
+  struct session *s = session;
+  int gpu = gpu_of_agent(s->data.dispatch_info.agent_id);
+  bool serialized = s->context;
+  LOCK();
+  complete(s);
+  if (serialized) blocked[gpu] = false;
+  WAKE(released);
+  UNLOCK();
+  if (knob(HANDLER_US)) usleep(knob(HANDLER_US));
+  in_flight--;
+}
+
+// release_records hands over the records that the knobs no longer keep back.
+static void *release_records(void *arg) {
   for (LOCK();;) {
-    if (signalled.count) {
-      struct session *s = draw(&signalled);
-      int gpu = gpu_of_agent(s->data.dispatch_info.agent_id);
-      complete(s);
-      blocked[gpu] = false;
-      WAKE(released);
-    } else if (held.count && !knob(HOLD)) {
-      hand_over(draw(&held));
-      knob(HELD)--;
-      WAKE(standin_changed);
-    } else if (late.count && !knob(LATE)) {
-      hand_over(draw(&late));
-      knob(HELD)--;
-      WAKE(standin_changed);
-    } else {
+    struct bag *bag = held.count && !knob(HOLD) ? &held : late.count && !knob(LATE) ? &late : NULL;
+    if (!bag) {
       WAIT(standin_signalled);
+      continue;
     }
+    hand_over(draw(bag));
+    knob(HELD)--;
+    WAKE(standin_changed);
   }
   return arg;
 }
 
 static void start_threads(void) {
-  standin_spawn(handle_events, NULL);
+  standin_spawn(release_records, NULL);
   standin_spawn(work, NULL);
 }
 
-void submit(struct packet *p) {
+// choose_config asks the tool how to count a kernel.
+static void choose_config(struct session *s, struct packet *p) {
+  // The SDK surrounds a kernel with packets that serialize it and that work the counters.
+  enum { SERIALIZING_SLOTS = 2, COUNTING_SLOTS = 4 };
+  struct context *c = s->context;
+  uint64_t config = 0;
+  p->serialized = true;
+  p->slots += SERIALIZING_SLOTS;
+  IN_CALLBACK("dispatch", c->on_dispatch(s->data, &config, &s->user_data, c->dispatch_arg));
+  if (!config) return;
+  if (!copy_config(config, &s->config)) standin_misuse("the dispatch callback chose an unknown or destroyed config");
+  if (s->config.gpu != p->gpu) standin_misuse("the dispatch callback chose another GPU's config");
+  p->slots += COUNTING_SLOTS;
+}
+
+static void submit(struct packet *p, const struct hsa_queue *queue) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   static _Atomic uint64_t dispatches;
-  uint64_t id = ++dispatches, config = 0;
-  in_flight++;
-  struct context *c = dispatch_context();
-  if (!c) return;
   pthread_once(&once, start_threads);
+  uint64_t id = ++dispatches;
+  in_flight++;
 
   struct session *s = p->session = calloc(1, sizeof *s);
-  s->context = c;
+  s->context = dispatch_context();
   s->data = (dispatch_data){
       .size = sizeof s->data, .correlation_id = {5000 + id},
-      .dispatch_info = {.size = 72, .agent_id = agent_of(p->gpu), .queue_id = p->queue,
+      .dispatch_info = {.size = 72, .agent_id = agent_of(p->gpu), .queue_id = queue->id,
                         .kernel_id = p->kernel_id, .dispatch_id = id,
-                        .private_segment_size = 16, .group_segment_size = 512,
+                        .private_segment_size = SCRATCH_BYTES, .group_segment_size = SHARED_BYTES,
                         .workgroup_size = {p->workgroup[0], p->workgroup[1], p->workgroup[2]},
                         .grid_size = {p->grid[0], p->grid[1], p->grid[2]}}};
   rocprofiler_callback_tracing_kernel_dispatch_data_t data = {sizeof data, 0, 0, s->data.dispatch_info};
   trace(ROCPROFILER_CALLBACK_TRACING_KERNEL_DISPATCH, ROCPROFILER_KERNEL_DISPATCH_ENQUEUE,
         ROCPROFILER_CALLBACK_PHASE_ENTER, &data, &(uint64_t){0});
-  IN_CALLBACK("dispatch", c->on_dispatch(s->data, &config, &s->user_data, c->dispatch_arg));
-  if (!config) return;
-  if (!copy_config(config, &s->config)) standin_misuse("the dispatch callback chose an unknown or destroyed config");
-  if (s->config.gpu != p->gpu) standin_misuse("the dispatch callback chose another GPU's config");
+  if (s->context) choose_config(s, p);
 }
 
-// While the context is active, the event thread releases the GPU's next kernel.
+static void intercept(const struct hsa_packet *packet, uint64_t count, uint64_t index, void *queue,
+                      packet_writer writer) {
+  (void)index;
+  for (uint64_t i = 0; i < count; i++)
+    if (packet[i].header == PACKET_KERNEL && !finalized) submit(packet[i].kernarg_address, queue);
+  writer(packet, count);
+}
+
+static queue_create_fn hsa_create_queue;
+
+static int create_queue(uint64_t agent, uint32_t size, uint32_t type, void *on_error, void *arg,
+                        uint32_t scratch_bytes, uint32_t shared_bytes, struct hsa_queue **queue) {
+  have_queues = true;
+  hsa_create_queue(agent, size, type, on_error, arg, scratch_bytes, shared_bytes, queue);
+  return standin_hsa.amd_ext_->hsa_amd_queue_intercept_register_fn(*queue, intercept, *queue);
+}
+
+void intercept_queues(void) {
+  hsa_create_queue = standin_hsa.core_->hsa_queue_create_fn;
+  standin_hsa.core_->hsa_queue_create_fn = create_queue;
+}
+
+bool is_counted(const struct packet *p) {
+  const struct session *s = p->session;
+  return s && s->config.count;
+}
+
+// retire runs on the GPU's thread, and after a serialized kernel it waits for the event thread.
 void retire(const struct packet *p) {
   struct session *s = p->session;
-  if (!s) {
-    in_flight--;
-    return;
-  }
   s->work = p->work;
   s->data.start_timestamp = p->start;
   s->data.end_timestamp = p->end;
   LOCK();
-  put(&signalled, s);
-  WAKE(standin_signalled);
-  for (blocked[p->gpu] = true; blocked[p->gpu];) WAIT(released);
+  blocked[p->gpu] = p->serialized;
   UNLOCK();
-  in_flight--;
+  standin_on_event_thread(on_completion, s);
+  LOCK();
+  while (blocked[p->gpu]) WAIT(released);
+  UNLOCK();
 }
 
-// The real SDK hangs only if a kernel is just starting or finishing. A tool cannot tell when that
-// is, so the stand-in aborts for any kernel that is running.
+// The real SDK hangs only now and then. ROCm 7 can hang if any kernel is between its submission and
+// the end of its completion handler, and ROCm 6 even if none is. The stand-in aborts every time.
 void switch_serializer(void) {
   if (in_flight) standin_misuse("starting or stopping dispatch counting under a kernel can deadlock");
+  if (ROCM < 70 && have_queues)
+    standin_misuse("ROCm 6 can deadlock if dispatch counting starts or stops once a queue exists");
 }
 
 // stop_dispatch joins the worker, and does not wait for kernels.

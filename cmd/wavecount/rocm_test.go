@@ -1,0 +1,61 @@
+//go:build linux && amd64
+
+package main
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/wavecount/wavecount/internal/agent/agenttest"
+	"github.com/wavecount/wavecount/internal/amd/amdtest"
+)
+
+// These cases run on the stand-in, and on the real ROCm if one is named.
+func TestStatOnEachROCm(t *testing.T) {
+	library := "WAVECOUNT_LIB=" + agenttest.Library(t)
+	amdtest.OnEach(t, amdtest.Machine{}, func(t *testing.T, m amdtest.Machine) {
+		program := m.Program(t, "testdata/rocm/program.c", "-lhiprtc")
+		on := func(t *testing.T, gpus []string, env ...string) statRig {
+			m.GPUs, m.Env = gpus, env
+			return statRig(m.Environ(t)).with(library, "GORACE=atexit_sleep_ms=0")
+		}
+
+		t.Run("exit waits for the kernels that a full queue holds back", func(t *testing.T) {
+			launches := amdtest.Size(600, 4000)
+			got := on(t, nil, "ROC_AQL_QUEUE_SIZE=256", amdtest.KernelMicroseconds.Env(1000)).
+				json(t, 0, "--backend=rocm", intercept, "-e", "SQ_WAVES", program, "device=0", fmt.Sprint("launch=", launches))
+			assert.Equal(t, counts{sqWaves: float64(launches)}, got.totals())
+			assert.False(t, got.Incomplete, got.notes())
+		})
+
+		t.Run("a forked child exits as it does alone", func(t *testing.T) {
+			// The first child is forked beside running kernels, and the second beside an idle GPU.
+			got := on(t, nil, amdtest.KernelMicroseconds.Env(1000)).
+				json(t, 0, "--backend=rocm", intercept, "-e", "SQ_WAVES", program, "device=0", "launch=50", "fork", "sync", "fork", "launch=1")
+			assert.Equal(t, strings.Repeat("child\nexit handler\nthe child exited with 7\n", 2)+"exit handler\n", got.stdout)
+			assert.Equal(t, counts{sqWaves: 51}, got.totals())
+			assert.False(t, got.Incomplete, got.notes())
+		})
+
+		// A gfx90a can count the bytes read and those written in one pass, and a gfx942 cannot.
+		for _, gpus := range [][]string{{"gfx90a", "gfx942"}, {"gfx942", "gfx90a"}} {
+			t.Run("the default events with a "+gpus[0]+" first", func(t *testing.T) {
+				got := on(t, gpus).json(t, 0, "--backend=rocm", intercept, program, "device=0", "launch=2", "sync", "device=1", "launch=3", "sync")
+				want := []float64{2, 3}
+				for i, arch := range gpus {
+					waves, counted := got.totals()[fmt.Sprint("gpu:::waves:device=", i)]
+					if !counted && m.Installation != "" && strings.Contains(got.notes(), "as if it were the "+gpus[1-i]) {
+						t.Logf("this ROCm cannot count on a %s beside a %s", arch, gpus[1-i])
+						continue
+					}
+					require.True(t, counted, "the %s was left out: %s", arch, got.notes())
+					assert.InDelta(t, want[i], waves, 0)
+				}
+			})
+		}
+	})
+}
