@@ -65,10 +65,10 @@ func wavecountROCm(request *C.char, prepared *C.struct_wavecount_rocm) {
 var _ = [1]struct{}{}[unsafe.Sizeof(sdk.Prepared{})-C.sizeof_struct_wavecount_rocm]
 
 //export wavecountFinish
-func wavecountFinish(milliseconds C.int) {
+func wavecountFinish(milliseconds C.int) (shutDown C.bool) {
 	// The two save their results side by side, so that neither can use up the other's time.
 	var plugin sync.WaitGroup
 	plugin.Go(closePlugin)
-	theGuest.Finish(time.Duration(milliseconds) * time.Millisecond)
-	plugin.Wait()
+	defer plugin.Wait()
+	return C.bool(theGuest.Finish(time.Duration(milliseconds) * time.Millisecond))
 }

@@ -17,10 +17,11 @@
 #include <unistd.h>
 #include <unwind.h>
 
-// Go is told how many milliseconds it may wait for kernels that still run, and is given up after
-// twice that. The short wait is for an exit that may have interrupted a call of the vendor's or of
-// ours. Such a call never returns, and may hold a lock without which no count can be read.
-enum { USUAL_WAIT = 10 * 1000, SHORT_WAIT = 750 };
+// Go may wait this many milliseconds for kernels that still run. It then has some more to save the
+// results, and after that it is abandoned. The short times are for an exit that may have interrupted a
+// call of the vendor's or of ours. Such a call never returns, and may hold a lock without which no
+// count can be read.
+enum { USUAL_WAIT = 10 * 1000, SAVING_TIME = 10 * 1000, SHORT_WAIT = 500, SHORT_SAVING_TIME = 1500 };
 
 static _Atomic int allowed_wait; // 0 until the host is about to end
 static _Atomic int released;
@@ -33,7 +34,8 @@ void wavecount_release_exit(void) {
 void wavecount_serve_exit(void) {
 	while (!allowed_wait)
 		wavecount_wait(&allowed_wait, 0, NULL);
-	wavecountFinish(allowed_wait);
+	if (!wavecountFinish(allowed_wait))
+		wavecount_stop(); // Go has said what went wrong.
 	wavecount_release_exit();
 }
 
@@ -72,10 +74,9 @@ static void ask_and_wait(void *unused) {
 	bool interrupted = wavecount_is_inside() || is_in_signal_handler();
 	allowed_wait = interrupted ? SHORT_WAIT : USUAL_WAIT;
 	wavecount_wake(&allowed_wait);
-	int64_t left = 2 * allowed_wait, deadline = milliseconds_now() + left;
+	int64_t left = allowed_wait + (interrupted ? SHORT_SAVING_TIME : SAVING_TIME), deadline = milliseconds_now() + left;
 	for (; !released && left > 0; left = deadline - milliseconds_now())
 		wavecount_wait(&released, false, &(struct timespec){left / 1000, left % 1000 * 1000000});
-	// To abandon Go also frees the host's other threads, if they are waiting in it.
 	if (!released)
 		wavecount_abandon("%s", interrupted ? "it ended in a signal handler or in a GPU call, and its last counts could not be read"
 		                                    : "its last counts could not be saved in the time that its exit may be held up");

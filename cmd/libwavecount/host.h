@@ -17,7 +17,7 @@ void *__real_malloc(size_t size) __attribute__((visibility("default")));
 // start_linux_amd64.c
 
 // wavecount_may_run reports whether Go is starting or running in this process. It is false after
-// wavecount_abandon, and in a forked child, which has Go's memory but not its threads. It makes no
+// wavecount_stop, and in a forked child, which has Go's memory but not its threads. It makes no
 // system call.
 bool wavecount_may_run(void);
 
@@ -25,7 +25,9 @@ bool wavecount_may_run(void);
 // but unlike wavecount_may_run it is also false in a child of vfork.
 bool wavecount_is_owner(void);
 
-// wavecount_abandon stops using Go for good, and reports why. The host runs on.
+// wavecount_stop stops using Go for good. The host runs on, and its threads that are waiting inside Go
+// return. wavecount_abandon does the same, and first reports why.
+void wavecount_stop(void);
 __attribute__((format(printf, 1, 2))) void wavecount_abandon(const char *format, ...);
 
 // These call the functions of the agent that started the core.

@@ -39,6 +39,12 @@ bool wavecount_agent_send(enum wavecount_kind kind, const void *data, size_t siz
 
 void wavecount_agent_say(enum wavecount_kind kind, const char *text) { agent->say(kind, text); }
 
+void wavecount_stop(void) {
+	state.value = STOPPED;
+	wavecount_wake(&state.value);
+	wavecount_release_exit();
+}
+
 void wavecount_abandon(const char *format, ...) {
 	static atomic_flag abandoned = ATOMIC_FLAG_INIT;
 	if (!atomic_flag_test_and_set(&abandoned)) {
@@ -49,9 +55,7 @@ void wavecount_abandon(const char *format, ...) {
 		va_end(arguments);
 		agent->say(WAVECOUNT_PROBLEM, text);
 	}
-	state.value = STOPPED;
-	wavecount_wake(&state.value);
-	wavecount_release_exit();
+	wavecount_stop();
 }
 
 // The loader passes these arguments to every constructor. Go finds its environment behind them.
@@ -135,7 +139,7 @@ static char **go_arguments(void) {
 	return block;
 }
 
-// has_room reports whether the host's limits on memory leave plenty for Go. Go reserves up to 2 GiB
+// has_room reports whether the host's limits on memory leave plenty for Go. Go reserves about 2 GiB
 // of address space, though it uses little of it, and what it takes the host cannot have.
 static bool has_room(void) {
 	static const struct {
@@ -173,7 +177,7 @@ static void *run_go(void *block) {
 	atomic_compare_exchange_strong(&state.value, &(int){STARTING}, RUNNING);
 	wavecount_wake(&state.value);
 	wavecount_serve_exit();
-	return NULL;
+	wavecount_leave(); // To end this thread would take one more call into Go, which could fail.
 }
 
 static void stop_in_child(void) { state.value = STOPPED; }

@@ -36,6 +36,27 @@ type Files struct {
 // Has reports whether a path is that of the agent or of the core.
 func (f Files) Has(path string) bool { return path == f.Agent || path == f.Core }
 
+// forROCm returns the file that ROCm is to load for a user. ROCm aborts a program that cannot read
+// its tool, and root's programs often change to another user, who cannot read root's cache. So root
+// gets the core, which is its own agent, if everyone can read that.
+func (f Files) forROCm(user int) string {
+	if user == 0 && !isPublic(f.Agent) && isPublic(f.Core) {
+		return f.Core
+	}
+	return f.Agent
+}
+
+// isPublic reports whether every user can read the file at an absolute path.
+func isPublic(path string) bool {
+	const othersRead, othersEnter = 0o004, 0o001
+	for needed := fs.FileMode(othersRead); path != filepath.Dir(path); path, needed = filepath.Dir(path), othersEnter {
+		if info, err := os.Stat(path); err != nil || info.Mode()&needed == 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // Find returns the core and the agent. The core is the file that WAVECOUNT_LIB names, or else one
 // beside the running program or in ../lib. The agent is one in those two places, or else one in
 // the user's cache, where it is compiled if need be. If that fails, Find calls warn and goes on.

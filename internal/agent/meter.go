@@ -210,16 +210,19 @@ func (m *Meter) CatchUp() {
 	m.save()
 }
 
-// Stop waits at most the given time for the kernels that still run, and writes the results.
-func (m *Meter) Stop(wait time.Duration) {
+// Stop waits at most the given time for the kernels that still run, and writes the results. It
+// reports whether that time was enough.
+func (m *Meter) Stop(wait time.Duration) (inTime bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
 	_ = m.savers.Join(ctx) // The recorder waits for a checkpoint that is still under way.
 	_, err := m.recorder.Stop(ctx)
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("kernels still ran, or had faulted, %v after the program's end: %w", wait, err)
+	inTime = !errors.Is(err, context.DeadlineExceeded)
+	if !inTime {
+		err = fmt.Errorf("kernels still ran, had faulted or were being launched %v after the program's end: %w", wait, err)
 	}
 	if err != nil {
 		m.fail(err)
 	}
+	return inTime
 }

@@ -89,11 +89,12 @@ func (r Request) Environ(env []string, files Files) ([]string, error) {
 		}
 		return append(env, cudaVariable+"="+files.Agent), nil
 	case ROCm:
-		if strings.Contains(files.Agent, ":") {
-			return nil, fmt.Errorf("ROCm cannot load %s, whose path has a colon; move it", files.Agent)
+		tool := files.forROCm(os.Geteuid())
+		if strings.Contains(tool, ":") {
+			return nil, fmt.Errorf("ROCm cannot load %s, whose path has a colon; move it", tool)
 		}
 		tools := strings.FieldsFunc(lookup(env, rocmVariable), func(c rune) bool { return c == ':' })
-		tools = append(slices.DeleteFunc(tools, files.Has), files.Agent)
+		tools = append(slices.DeleteFunc(tools, files.Has), tool)
 		if len(tools) > 1 {
 			tools = append(tools, "") // The SDK ignores what follows the last colon of a list.
 		}

@@ -224,6 +224,9 @@ bool wavecount_send(enum wavecount_kind kind, const void *data, size_t size) {
 	}
 	for (uint64_t i = 0; i < count; i++) {
 		struct wavecount_record *record = &stream->records[(first + i) % WAVECOUNT_CAPACITY];
+		// The slot's last writer is known to be done only by way of the reader, which a race detector
+		// in this process cannot see. This load shows it the order.
+		(void)atomic_load(&record->sequence);
 		bool more = i + 1 < count;
 		size_t length = more ? part : size - i * part;
 		record->kind = kind;

@@ -161,19 +161,19 @@ func (g *Guest) catchUp() {
 	}
 }
 
-// Finish waits at most the given time for the kernels that still run, and writes the results.
-func (g *Guest) Finish(wait time.Duration) {
+// Finish waits at most the given time for the kernels that still run, and writes the results. It
+// reports whether counting was shut down. If not, the program's threads may be waiting for it.
+func (g *Guest) Finish(wait time.Duration) (shutDown bool) {
 	defer worker.Recover("the exit handler", g.fail)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.finished = true
-	if g.meter != nil {
-		g.meter.Stop(wait)
-	}
+	shutDown = g.meter == nil || g.meter.Stop(wait)
 	g.tell(agent.Message{Kind: agent.KindEnd})
-	if g.lib != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), wait/10)
+	if shutDown && g.lib != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		_ = g.lib.Shutdown(ctx) // The process is ending, which releases whatever this cannot.
 	}
+	return shutDown
 }

@@ -84,6 +84,8 @@ func (l *listener) handle(from *agent.Process, m agent.Message) {
 		delete(l.running, from)
 		if p.isUnfinished() {
 			l.addProblemLocked(p, result.Unfinished)
+		}
+		if p.Problems != nil {
 			l.rescueLocked(p)
 		}
 	}
@@ -132,6 +134,7 @@ func (l *listener) addRunProblemLocked(p *process, problem string) {
 }
 
 // rescueLocked writes the last snapshot of a process that is gone, if its own files are older.
+// That is so if it was killed, or could no longer write them.
 func (l *listener) rescueLocked(p *process) {
 	s := p.snapshot
 	if s == nil || !filepath.IsLocal(s.Folder) {
