@@ -1,4 +1,4 @@
-// Package agenttest builds libwavecount for tests.
+// Package agenttest builds the core and the agent for tests.
 package agenttest
 
 import (
@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/wavecount/wavecount/internal/agent"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
 
@@ -27,4 +28,20 @@ func Library(tb testing.TB) string {
 	out, err := build.CombinedOutput()
 	require.NoError(tb, err, "%s", out)
 	return path
+}
+
+// Agent compiles the agent with warnings as errors and with more flags, and returns its path.
+func Agent(tb testing.TB, flags ...string) string {
+	tb.Helper()
+	path, err := agent.Compile(append([]string{testenv.Tool(tb, "cc"), "-Wall", "-Wextra", "-Werror"}, flags...), tb.TempDir())
+	require.NoError(tb, err)
+	return path
+}
+
+// Sanitizers holds the compiler's flags for each sanitizer. Each makes its first finding fatal, or
+// turns the exit code into a failure.
+var Sanitizers = map[string][]string{
+	"ASan":  {"-g", "-fsanitize=address"},
+	"UBSan": {"-g", "-fsanitize=undefined", "-fno-sanitize-recover=all"},
+	"TSan":  {"-g", "-fsanitize=thread"},
 }
