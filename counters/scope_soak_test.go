@@ -34,15 +34,15 @@ const (
 )
 
 func TestThreadScopedStopsAreExactBesideOtherLaunches(t *testing.T) {
-	t.Run("emu", func(t *testing.T) { checkStops(t, backend.Emu, 500, warm, cold) })
+	t.Run("emu", func(t *testing.T) { checkStops(t, backend.Emu, 500) })
 	t.Run("rocm-standin", func(t *testing.T) {
 		if amdtest.Child(t, amdtest.Machine{}) {
-			checkStops(t, backend.ROCm, 200, warm, cold)
+			checkStops(t, backend.ROCm, 200)
 		}
 	})
 	t.Run("cuda-standin", func(t *testing.T) {
 		if os.Getenv(childVariable) != "" {
-			checkStops(t, backend.CUDA, 500, warm)
+			checkStops(t, backend.CUDA, 500)
 			return
 		}
 		path := nvidiatest.BuildStandIn(t, t.TempDir())
@@ -56,7 +56,7 @@ func TestThreadScopedStopsAreExactBesideOtherLaunches(t *testing.T) {
 		if _, err := cuda.Init(); err != nil {
 			testenv.NoHardware(t, "cuda", err)
 		}
-		checkStops(t, backend.CUDA, 20, warm)
+		checkStops(t, backend.CUDA, 20)
 	})
 }
 
@@ -68,7 +68,7 @@ const (
 
 // checkStops starts a thread-scoped set, runs one kernel and stops the set, again and again, while
 // two other goroutines launch without pause.
-func checkStops(t *testing.T, name string, stops int, starts ...string) {
+func checkStops(t *testing.T, name string, stops int) {
 	if testing.Short() {
 		stops /= 5
 	}
@@ -79,7 +79,7 @@ func checkStops(t *testing.T, name string, stops int, starts ...string) {
 	t.Cleanup(func() { assert.NoError(t, session.Close()) })
 	newLauncher, waves := launchersOn(t, session)
 
-	for _, start := range starts {
+	for _, start := range []string{warm, cold} {
 		for _, procs := range []int{1, 2, 4} {
 			t.Run(fmt.Sprintf("%s/GOMAXPROCS=%d", start, procs), func(t *testing.T) {
 				defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(procs))

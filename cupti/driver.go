@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/multi"
 	"github.com/wavecount/wavecount/internal/nvidia/cuda"
 	"github.com/wavecount/wavecount/internal/nvidia/cuptiapi"
 	"github.com/wavecount/wavecount/internal/nvidia/hook"
@@ -53,6 +54,10 @@ func (backend) Open(ctx context.Context, cfg driver.Config) (driver.Conn, error)
 		// Watching for captures from now on lets Start know of one that began before it. An error
 		// can be ignored, because Start meets it again and listing events does not need the watch.
 		c.unwatch, _ = c.hub.Watch()
+		// Likewise, a Start can wait only for those launches in progress that it has seen begin.
+		if c.unwatch != nil {
+			c.unwatchLaunches, _ = c.hub.WatchLaunches()
+		}
 		return c, nil
 	}
 	c.interval, err = sampleInterval()
@@ -70,6 +75,8 @@ type conn struct {
 	count    int
 	interval time.Duration // between samples
 	unwatch  func() error  // ends the watch for captures, and is nil if there is none
+
+	unwatchLaunches func() error // the same for launches
 }
 
 func (c *conn) Devices(context.Context) ([]driver.Device, error) {
@@ -89,11 +96,13 @@ func (c *conn) Devices(context.Context) ([]driver.Device, error) {
 	return devices, nil
 }
 
-func (c *conn) Close(context.Context) error {
-	if c.unwatch == nil {
-		return nil
+func (c *conn) Close(context.Context) (err error) {
+	for _, unwatch := range []func() error{c.unwatchLaunches, c.unwatch} {
+		if unwatch != nil {
+			err = multi.Join(err, unwatch())
+		}
 	}
-	return c.unwatch()
+	return err
 }
 
 var adminOnly = regexp.MustCompile(`(?m)^RmProfilingAdminOnly: (\d)`)

@@ -89,15 +89,7 @@ func (s *session) bypassLocked(l *hook.Launch) {
 	default:
 		_ = s.withProfilerLocked(s.closeRangeLocked)
 	}
-	if l.Gate != s.gate {
-		l.Gate.Bypass()
-		return
-	}
-	// The profiler is still enabled here, so the next Start can open a range at any moment. An open
-	// gate, unlike a bypassed one, makes it wait until these launches are queued, or one could land
-	// in it.
-	l.MarkInFlight()
-	l.Gate.Open(0)
+	l.Bypass()
 }
 
 // reportUncountedLocked handles a launch for which no range could be opened. The launch goes ahead,

@@ -3,15 +3,20 @@
 package cupti_test
 
 import (
+	"context"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/cupti"
+	"github.com/wavecount/wavecount/internal/kernels"
 )
 
 // oneTicket is a fake sink for a test that acts as the core. It lets the test pause a Stop after
@@ -78,5 +83,33 @@ func TestBetweenAStopsCutAndItsSynchronize(t *testing.T) {
 		assert.True(t, sink.shared, "a range that cannot be closed says who else joined it")
 		require.NoError(t, session.Close(r.ctx))
 		require.NoError(t, conn.Close(r.ctx))
+	})
+}
+
+// Closing the library turns the launch callbacks off. A launch that was in flight at that moment
+// would never be counted out, and the next library's Start would wait for it for ever.
+func TestALibraryCanCloseAndReopenBesideLaunches(t *testing.T) {
+	onStandIn(t, func(t *testing.T) {
+		r := &rig{t: t, ctx: t.Context()}
+		_, stream := r.load(0)
+		var done atomic.Bool
+		var launcher sync.WaitGroup
+		defer launcher.Wait()
+		defer done.Store(true)
+		launcher.Go(func() {
+			for !done.Load() && assert.NoError(t, stream.Launch(kernels.VecAdd)) {
+				runtime.Gosched()
+			}
+		})
+		for range 300 {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			lib, err := counters.Open(ctx, counters.WithDriver(cupti.New()), counters.WithMode(counters.Intercept), counters.WithKeepWarm(0))
+			require.NoError(t, err)
+			set, err := lib.NewEventSet("gpu:::waves")
+			require.NoError(t, err)
+			require.NoError(t, set.Start(ctx))
+			require.NoError(t, lib.Shutdown(ctx))
+			cancel()
+		}
 	})
 }

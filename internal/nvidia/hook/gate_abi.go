@@ -102,8 +102,8 @@ func (g *Gate) set(state uint64) {
 // Open lets the launches of one thread through, or of all if owner is 0.
 func (g *Gate) Open(owner driver.ThreadID) { g.set(uint64(owner)<<ownerShift | 1<<openBit) }
 
-// Bypass lets every launch through without counting it as in flight, until [Hub.EndBypass].
-func (g *Gate) Bypass() { g.set(1 << bypassBit) }
+// bypass lets every launch through, until [Hub.EndBypass]. See [Launch.Bypass].
+func (g *Gate) bypass() { g.set(1 << bypassBit) }
 
 // CloseNoWait sends later launches to the [Listener], without waiting for those in flight.
 func (g *Gate) CloseNoWait() { g.set(0) }

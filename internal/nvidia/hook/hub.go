@@ -70,6 +70,10 @@ type Hub struct {
 	onReturn    map[driver.ThreadID]func() // see [Launch.OnReturn]
 	beforeFirst func()                     // see [Hub.BeforeFirstLaunch]
 
+	// seesExits says that the launch callbacks are on and will stay on, so that a launch which is
+	// counted as in flight will be counted out again. It is covered by mu too.
+	seesExits bool
+
 	idle atomic.Pointer[func()] // see [Hub.WhenIdle]
 }
 
@@ -91,6 +95,10 @@ func New(lib *cuptiapi.Library, cuda CUDA) *Hub {
 
 // Watch reports captures to package capture until release is called. A second release does nothing.
 func (h *Hub) Watch() (release func() error, err error) { return h.subscribe(false) }
+
+// WatchLaunches keeps track of the launches in flight until release is called, so that a listener
+// which is attached later can wait for them. A second release does nothing.
+func (h *Hub) WatchLaunches() (release func() error, err error) { return h.subscribe(true) }
 
 // BeforeFirstLaunch arranges for f to run once, before the next launch or capture. Every launch and
 // capture waits until f returns. The subscription then lasts until the process ends.
@@ -165,6 +173,7 @@ func (h *Hub) subscribe(launches bool) (release func() error, err error) {
 		h.launchWatchers++
 		if h.launchWatchers == 1 && err == nil {
 			err = h.enableLocked(true, true)
+			h.setSeesExits(err == nil)
 		}
 	}
 	if err != nil {
@@ -181,6 +190,9 @@ func (h *Hub) subscribe(launches bool) (release func() error, err error) {
 func (h *Hub) unsubscribeLocked(launches bool) error {
 	if launches {
 		h.launchWatchers--
+		if h.launchWatchers == 0 {
+			h.drainGates()
+		}
 	}
 	h.watchers--
 	if h.watchers > 0 {
@@ -264,6 +276,21 @@ func (h *Hub) freeGates(match func(context uintptr) bool) {
 		if g := &shared.gates[i]; match(g.context.Load()) {
 			g.context.Store(0)
 		}
+	}
+}
+
+func (h *Hub) setSeesExits(sees bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.seesExits = sees
+}
+
+// drainGates closes every gate for good, and waits for the launches in flight. It must come before
+// the launch callbacks are turned off, since such a launch would then stay in flight for ever.
+func (h *Hub) drainGates() {
+	h.setSeesExits(false)
+	for i := range shared.gates {
+		shared.gates[i].Close()
 	}
 }
 

@@ -17,6 +17,10 @@ type Launch struct {
 	hub   *Hub
 	entry entry
 	data  *callbackData
+
+	device   int
+	listener Listener // the one that is handling the launch, or nil
+	again    bool     // set if the device has another listener by now, which must handle it too
 }
 
 // Stream returns the handle of the launch's stream.
@@ -38,6 +42,25 @@ func (l *Launch) Symbol() string {
 
 // MarkInFlight makes [Gate.Close] wait until the launch call has returned.
 func (l *Launch) MarkInFlight() { *l.data.correlationData = l.Gate.enter() }
+
+// Bypass lets this launch and the later ones of its context through, until [Hub.EndBypass]. They
+// still count as in flight. A listener that begins counting can therefore wait for them in
+// [Gate.Close], and none can land in its first range.
+//
+// A listener that has been detached must not open a gate that its successor relies on. So if the
+// device has another listener by now, Bypass passes the launch on to that one instead.
+func (l *Launch) Bypass() {
+	h := l.hub
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case h.listeners[l.device] != l.listener:
+		l.again = true
+	case h.seesExits:
+		l.MarkInFlight()
+		l.Gate.bypass()
+	}
+}
 
 // OnReturn arranges for f to run on this thread just before the launch call returns. A launch can
 // use either this or [Launch.MarkInFlight], but not both.
@@ -100,14 +123,15 @@ func (h *Hub) launchEntering(l *Launch) {
 	if err != nil {
 		return // The context is unusable, so CUDA will refuse the launch too.
 	}
-	l.Gate = h.Gate(l.Context)
-	h.mu.Lock()
-	listener := h.listeners[device]
-	if listener == nil {
-		l.Gate.Bypass()
-	}
-	h.mu.Unlock()
-	if listener != nil {
-		listener.Launch(l)
+	l.Gate, l.device, l.again = h.Gate(l.Context), device, true
+	for l.again {
+		h.mu.Lock()
+		l.listener, l.again = h.listeners[device], false
+		h.mu.Unlock()
+		if l.listener == nil {
+			l.Bypass()
+		} else {
+			l.listener.Launch(l)
+		}
 	}
 }

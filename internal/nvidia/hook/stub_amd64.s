@@ -77,7 +77,7 @@ found:
 admit:
 	MOVQ Gate_word(R10), AX
 	BTQ  $const_bypassBit, AX
-	JCS  done
+	JCS  join
 	BTQ  $const_openBit, AX
 	JCC  slow
 	MOVQ AX, CX
