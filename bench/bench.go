@@ -18,7 +18,7 @@
 // must wait for its kernels, and it also counts other processes.
 //
 // The reported ns/op leaves out the time for which wavecount holds up the benchmark's goroutine, as
-// when a region within the loop reads the counters.
+// when a launch has to wait for the counters to be set up, or a region reads them.
 package bench
 
 import (

@@ -64,6 +64,8 @@ type session struct {
 
 	open   *rangeState  // the range that is open, or nil
 	closed []rangeState // the ranges that are closed and not yet collected
+	// kernelsEnded is when the kernels of the last range to be closed were known to have ended.
+	kernelsEnded time.Time
 
 	kernels kernelTable
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/wavecount/wavecount/counters/driver"
+	"github.com/wavecount/wavecount/internal/core/activity"
 	"github.com/wavecount/wavecount/internal/nvidia/hook"
 )
 
@@ -18,9 +19,11 @@ func (s listener) Fail(err error) { s.sink.Fail(err) }
 
 // Launch puts a launch into a range, and opens the gate for the later launches that may share it.
 func (s listener) Launch(l *hook.Launch) {
+	entered := time.Now()
 	s.lockForCallback()
 	keepLock := false
 	defer func() {
+		s.chargeLocked(entered)
 		if !keepLock {
 			s.turn.Give()
 		}
@@ -56,6 +59,7 @@ func (s listener) Launch(l *hook.Launch) {
 		stream := l.Stream()
 		l.OnReturn(func() {
 			defer s.turn.Give()
+			defer s.chargeLocked(time.Now())
 			s.endRowLocked(stream)
 		})
 		keepLock = true
@@ -69,6 +73,16 @@ func (s listener) Launch(l *hook.Launch) {
 	default:
 		l.MarkInFlight()
 	}
+}
+
+// chargeLocked counts the time for which a callback has held the program up as overhead, which
+// regions and benchmarks leave out. The time up to the end of the last wait for kernels is not
+// charged, because the program's own work was running then.
+func (s *session) chargeLocked(entered time.Time) {
+	if s.kernelsEnded.After(entered) {
+		entered = s.kernelsEnded
+	}
+	activity.Owner{}.Charge(entered)
 }
 
 // bypassLocked lets a context's launches through uncounted, until the next Configure. Counting ends
@@ -146,8 +160,10 @@ func (s *session) endRowLocked(stream uintptr) {
 // BeforeCapture delivers everything that has run, so that a Read during the capture has nothing to
 // collect. It then opens a range for any kernels that run while the capture is open.
 func (s listener) BeforeCapture(context uintptr) {
+	entered := time.Now()
 	s.lockForCallback()
 	defer s.turn.Give()
+	defer s.chargeLocked(entered)
 	s.capturing = true
 	if s.ended || s.layout == nil || s.sink.Flags()&driver.Counting == 0 {
 		if s.ranges != nil {

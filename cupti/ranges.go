@@ -137,6 +137,11 @@ func (s *session) closeRangeLocked() error {
 	}
 	s.markLocked(driver.Running)
 	s.gate.Close()
+	// Pop would wait for the kernels too, but its own cost could then not be told from their time.
+	// If they have faulted, Pop fails as well.
+	_ = s.device.cuda.Call("cuCtxSynchronize")
+	s.kernelsEnded = time.Now()
+	s.markLocked(driver.Finished)
 	if err := s.ranges.Pop(); err != nil {
 		return err
 	}
