@@ -96,6 +96,21 @@ func (s *statCommand) run(cmd *cobra.Command, args []string) error {
 	s.options.Command, s.options.Env = args, agent.TakeEnviron()
 	s.options.Streams = stat.Streams{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
 
+	if s.file == "" {
+		if s.JSON { // Standard output must hold the JSON alone.
+			s.options.Streams.Out = s.options.Streams.Err
+		}
+		return s.planAndMeasure(cmd, cmd.OutOrStdout())
+	}
+	file, err := format.OpenOutput(s.file)
+	if err != nil {
+		return fmt.Errorf("making the result file: %w", err)
+	}
+	return multi.Join(s.planAndMeasure(cmd, file), file.Close())
+}
+
+func (s *statCommand) planAndMeasure(cmd *cobra.Command, out io.Writer) error {
+	s.options.Began = time.Now()
 	plan := s.plan
 	if s.options.Collectives {
 		plan = s.planCollectives
@@ -105,17 +120,7 @@ func (s *statCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer release()
-	if s.file == "" {
-		if s.JSON { // Standard output must hold the JSON alone.
-			s.options.Streams.Out = s.options.Streams.Err
-		}
-		return s.measure(cmd, cmd.OutOrStdout())
-	}
-	file, err := format.OpenOutput(s.file)
-	if err != nil {
-		return fmt.Errorf("making the result file: %w", err)
-	}
-	return multi.Join(s.measure(cmd, file), file.Close())
+	return s.measure(cmd, out)
 }
 
 // measure runs the command, writes the report to out, and exits as the command did.

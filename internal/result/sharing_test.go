@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -176,4 +177,27 @@ func TestCommandsThatShareAResultFileBothWriteToIt(t *testing.T) {
 	text, err := os.ReadFile(path)
 	require.NoError(t, err)
 	assert.Equal(t, "interval 0\nresult 0\ninterval 1\nresult 1\n", string(text))
+}
+
+// The third command begins after the first has written, as in a queue of tasks with two workers.
+func TestACommandThatJoinsLaterKeepsTheOthersResults(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("commands see each other only on Linux")
+	}
+	path := filepath.Join(t.TempDir(), "out")
+	begin := func(name string) (finish func()) {
+		out, err := format.OpenOutput(path)
+		require.NoError(t, err)
+		return func() {
+			fmt.Fprintln(out, name)
+			require.NoError(t, out.Close())
+		}
+	}
+	first, long := begin("first"), begin("long")
+	first()
+	begin("third")()
+	long()
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Equal(t, "first\nthird\nlong\n", string(text))
 }

@@ -6,41 +6,37 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/wavecount/wavecount/internal/atomicfile"
 	"github.com/wavecount/wavecount/internal/result"
 )
 
-// output is a file that keeps what it holds until there is something to put in its place.
+// output is a regular file that keeps what it holds until there is something to put in its place.
 type output struct {
-	path string
+	file *os.File
 	// earlier describes the file that is to be replaced. It is nil if there is none to replace.
 	earlier fs.FileInfo
-	file    *os.File // It is nil until the first write, if the file did not exist.
+	created bool
 }
 
 // OpenOutput opens the file to which a command prints its result. The first write replaces what the
 // file held, so a run that fails before it has a result leaves the file as it was. The result is
-// appended instead if others write to the file too: the other ranks of a job, a standard stream, or
-// any process that has changed the file since this call.
+// appended instead if others write to the file too: the other ranks of a job, a standard stream, a
+// command that already has it open, or any process that changes it after this call.
 func OpenOutput(path string) (io.WriteCloser, error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		// This shows before a long run that the file can be made, and leaves no empty one behind.
-		probe, err := atomicfile.Create(path)
-		if err != nil {
-			return nil, err
-		}
-		probe.Discard()
-		return &output{path: path}, nil
+	info, err := os.Stat(path)
+	_, _, isRank := result.Rank()
+	if isRank || err == nil && (!info.Mode().IsRegular() || isStandardStream(info)) {
+		return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 	}
-	if err != nil {
+	o := &output{created: errors.Is(err, fs.ErrNotExist)}
+	// A shared lock can be taken only on a file that is open for reading.
+	if o.file, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o666); err != nil {
 		return nil, err
 	}
-	o := &output{path: path, file: file}
-	_, _, isRank := result.Rank()
-	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && !isRank && !isStandardStream(info) {
-		o.earlier = info
+	defer takeTurn(o.file)()
+	if !othersPresent(o.file) {
+		o.earlier, _ = o.file.Stat() // Without it the result is appended, and nothing is lost.
 	}
+	announce(o.file)
 	return o, nil
 }
 
@@ -53,14 +49,9 @@ func isStandardStream(info fs.FileInfo) bool {
 	return false
 }
 
-func (o *output) Write(data []byte) (n int, err error) {
-	if o.file == nil {
-		if o.file, err = os.OpenFile(o.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666); err != nil {
-			return 0, err
-		}
-	}
+func (o *output) Write(data []byte) (int, error) {
+	defer takeTurn(o.file)()
 	if o.earlier != nil {
-		defer lockFile(o.file)()
 		if err := o.emptyFor(data); err != nil {
 			return 0, err
 		}
@@ -88,9 +79,10 @@ func (o *output) emptyFor(data []byte) error {
 	return o.file.Truncate(0)
 }
 
+// Close removes a file that was made for a result that never came.
 func (o *output) Close() error {
-	if o.file == nil {
-		return nil
+	if info, err := o.file.Stat(); err == nil && o.created && info.Size() == 0 && !othersPresent(o.file) {
+		_ = os.Remove(o.file.Name()) // An empty file that stays behind does no harm.
 	}
 	return o.file.Close()
 }

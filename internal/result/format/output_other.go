@@ -1,8 +1,13 @@
-//go:build !unix
+//go:build !linux
 
 package format
 
 import "os"
 
-// lockFile does nothing, since the commands that write such a file run only on Linux.
-func lockFile(*os.File) (unlock func()) { return func() {} }
+// These do nothing, since the commands that share an output file run only on Linux.
+
+func announce(*os.File) {}
+
+func othersPresent(*os.File) bool { return false }
+
+func takeTurn(*os.File) (end func()) { return func() {} }

@@ -48,6 +48,9 @@ type Options struct {
 	OnInterval func(result.Interval)
 	// Dir keeps the result files. If it is empty, they are removed at the end.
 	Dir string
+	// Began, if not zero, is when the planning began. Measurements that share a folder count as one
+	// if they overlap, and the planning may take longer than a short command.
+	Began time.Time
 }
 
 // measurement is what the runs of one call of Measure share.
@@ -101,6 +104,9 @@ func Measure(ctx context.Context, o Options) (_ *report.Report, err error) {
 // newManifest describes what is about to be measured.
 func (o Options) newManifest() *result.Manifest {
 	m := &result.Manifest{Header: result.NewHeader(), Command: o.Command, Collectives: o.Collectives, Planned: max(o.Repeats, 1)}
+	if !o.Began.IsZero() {
+		m.Start = o.Began
+	}
 	if p := o.Plan; p != nil {
 		m.Backend, m.Mode, m.Blind, m.FiltersDiffer = p.Backend, p.Library.Mode().String(), p.Blind, p.filtersDiffer()
 		m.Planned *= len(p.Passes)
