@@ -40,7 +40,9 @@ static PER_THREAD struct visitor *visitor;
 static PER_THREAD void **way_out; // where wavecount_leave jumps to
 
 static pthread_key_t visitor_key;
-static _Atomic unsigned *host_threads;
+
+// This is libc's count of the host's threads. Before glibc 2.34 it is out of reach.
+static _Atomic unsigned unknown_threads = 1, *host_threads = &unknown_threads;
 
 bool wavecount_is_inside(void) { return wavecount_syscall_stack; }
 
@@ -137,7 +139,8 @@ int __wrap_pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes) {
 }
 
 int wavecount_prepare_threads(_Atomic unsigned *count) {
-	host_threads = count;
+	if (count)
+		host_threads = count;
 	return pthread_key_create(&visitor_key, free_visitor);
 }
 
@@ -152,17 +155,39 @@ static void run_task(void *argument) {
 	task.body(task.argument);
 }
 
+// A host whose main thread calls pthread_exit ends when its last thread does, which libc finds by
+// counting them. Most of our threads never end, so all are left out of that count while they run. The
+// mutex is held while we change the count, so that a count of 0 means that the host is ending.
+static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
+
 static void *own_thread(void *task) {
 	prctl(PR_SET_NAME, "wavecount");
-	// A host whose main thread calls pthread_exit ends with its last thread, which libc finds by
-	// counting. Ours never end, so they take themselves out of that count.
-	if (host_threads && --*host_threads == 0)
-		exit(0);
 	struct small_stacks stacks;
 	run_inside(&stacks, run_task, task);
-	if (host_threads)
-		++*host_threads;
+
+	// libc is about to count this thread out, and must not end the host a second time.
+	pthread_mutex_lock(&counting);
+	bool host_is_ending = (*host_threads)++ == 0;
+	pthread_mutex_unlock(&counting);
+	if (host_is_ending)
+		wavecount_leave();
 	return NULL;
+}
+
+static void *do_nothing(void *unused) { return unused; }
+
+static int create_uncounted(const pthread_attr_t *attributes, struct task *task) {
+	pthread_t thread;
+	pthread_mutex_lock(&counting);
+	// We add one of our own first, so that we can tell whether the host's last thread ends meanwhile.
+	unsigned before = (*host_threads)++;
+	int error = __real_pthread_create(&thread, attributes, own_thread, task);
+	unsigned after = *host_threads -= error || host_threads == &unknown_threads ? 1 : 2;
+	// If it did, libc took it for one of several. A thread that ends at once now takes its place.
+	if (before > 0 && after == 0)
+		__real_pthread_create(&thread, attributes, do_nothing, NULL);
+	pthread_mutex_unlock(&counting);
+	return error;
 }
 
 // The new thread inherits its signal mask from the caller, which has every signal blocked.
@@ -175,8 +200,7 @@ int wavecount_spawn(void *(*body)(void *), void *argument) {
 	pthread_attr_init(&attributes);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 	pthread_attr_setstacksize(&attributes, STACK_SIZE + sizeof(struct small_stacks));
-	pthread_t thread;
-	int error = __real_pthread_create(&thread, &attributes, own_thread, task);
+	int error = create_uncounted(&attributes, task);
 	pthread_attr_destroy(&attributes);
 	if (error)
 		free(task);

@@ -61,13 +61,16 @@ func (r hostileRig) knownHarms(t *testing.T) {
 		"exec":                       "start work=10 failed_exec exec start work=20 leave=3,4",
 		"exit in an idle handler":    "start work=10 leave_in_handler=0",
 	}
-	if !r.isReal { // AMD's real libraries do not survive these by themselves.
+	if !r.isReal { // The vendors' real libraries do not survive these, or cannot count then.
 		scripts["closefrom"] = "start work=10 closefrom=3 work=10 close_range=3 open=20 work=500 state"
 		scripts["closed standard streams"] = "close=0,3 start work=10 open=3 work=500 state"
 		scripts["no descriptors left"] = "start limit_files=0 work=10"
 		scripts["a single descriptor left"] = "load limit_files=1 start work=10"
 		scripts["a thread with a tiny stack"] = "start thread=10,64"
 		scripts["floating point traps"] = "traps=61 start work=100 state"
+	}
+	if r.backend == "cuda" && !r.isReal { // The others have threads of their own that never end.
+		r.exact(t, "start work=500 pthread_exit", "--kernels", "--interval", "10ms")
 	}
 	for name, script := range scripts {
 		t.Run(name, func(t *testing.T) { r.exact(t, script) })

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,6 +69,22 @@ func TestStatOnNVIDIA(t *testing.T) {
 	t.Run("PyTorch", func(t *testing.T) {
 		agreeWithNsight(t, rig, gpuTool(t, "python3"), "testdata/stat/program.py", "10")
 	})
+}
+
+func TestHostileProgramsOnNVIDIA(t *testing.T) {
+	if _, err := cuda.Init(); err != nil {
+		testenv.NoHardware(t, "cuda", err)
+	}
+	maps, err := os.ReadFile("/proc/self/maps")
+	require.NoError(t, err)
+	r := hostileRig{
+		backend: "cuda", isReal: true, env: statRig{"WAVECOUNT_LIB=" + agenttest.Library(t)},
+		program: filepath.Join(t.TempDir(), "hostile"), gpuLibrary: string(regexp.MustCompile(`/\S*libcuda\.so\S*`).Find(maps)),
+	}
+	testenv.CC(t, slices.Concat(hostileSources, []string{"-o", r.program, r.gpuLibrary, "-ldl", "-lm"})...)
+	t.Run("known harms", r.knownHarms)
+	t.Run("killed", r.killed)
+	t.Run("seeded", r.seededPrograms)
 }
 
 // agreeWithNsight runs a program plainly, under stat in both ways, and under ncu.

@@ -157,7 +157,7 @@ func (g *generator) stepAfterStart() {
 // image adds the steps of one program, up to its end or its exec.
 func (g *generator) image() {
 	g.started, g.retitled = false, false
-	if g.rig.isReal {
+	if g.rig.isReal && g.rig.backend == "rocm" {
 		g.add("altstack=512") // AMD's compiler would otherwise install one that is too small for the handlers.
 	}
 	for range g.IntN(6) {
@@ -181,7 +181,7 @@ func (g *generator) image() {
 }
 
 // wayOutOfACall returns a way to end from a handler that has interrupted a GPU call. The exit handlers
-// of AMD's real libraries can then hang, with or without a profiler.
+// of the vendors' real libraries can then hang, with or without a profiler.
 func (r hostileRig) wayOutOfACall(way int) int {
 	if r.isReal {
 		return byUnderscoreExit
@@ -235,7 +235,9 @@ func (r hostileRig) eachProgram(t *testing.T, test func(t *testing.T, g *generat
 	for seed := range uint64(cmp.Or(*programCount, count)) {
 		seed += *firstSeed
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			t.Parallel()
+			if !r.isReal || r.backend != "cuda" { // A real GPU counts for one process at a time.
+				t.Parallel()
+			}
 			test(t, generate(r, seed))
 		})
 	}

@@ -138,7 +138,7 @@ static void step_dup2(void) {
 
 static void step_broken_stderr(void) {
   int ends[2];
-  CHECK(!pipe(ends) && !close(ends[0]) && dup2(ends[1], STDERR_FILENO) >= 0);
+  CHECK(!pipe2(ends, O_CLOEXEC) && !close(ends[0]) && dup2(ends[1], STDERR_FILENO) >= 0);
 }
 
 static void limit(int resource, rlim_t value) {
