@@ -54,6 +54,7 @@ void wavecount_abandon(const char *format, ...) {
 		vsnprintf(text, sizeof text, format, arguments);
 		va_end(arguments);
 		agent->say(WAVECOUNT_PROBLEM, text);
+		agent->send(WAVECOUNT_END, NULL, 0);
 	}
 	wavecount_stop();
 }

@@ -94,11 +94,17 @@ static long keep_last_words(const char *text, size_t size) {
 	static _Atomic size_t used;
 	size_t at = atomic_fetch_add(&used, size);
 	for (size_t i = 0; i < size && at + i < sizeof last_words - 1; i++)
-		last_words[at + i] = text[i] == '\n' ? ' ' : text[i];
+		last_words[at + i] = text[i];
 	return size;
 }
 
 static _Noreturn void die(void) {
+	// A blank line comes between Go's message and its stack trace.
+	char *trace = strstr(last_words, "\n\n");
+	if (trace)
+		*trace = 0;
+	for (char *end = last_words; (end = strchr(end, '\n'));)
+		*end = ' ';
 	wavecount_abandon("libwavecount.so stopped: %s", last_words);
 	wavecount_leave();
 }

@@ -25,7 +25,7 @@ const (
 	KindProblem
 	// KindNotice is text for the user. It takes the place of the program's standard error.
 	KindNotice
-	// KindEnd says that the process has saved its results.
+	// KindEnd says that the process has saved its results, or has given up after a problem.
 	KindEnd
 )
 

@@ -29,7 +29,7 @@ type listener struct {
 type process struct {
 	result.Process
 	listed   bool // It is among the execution's Processes.
-	ended    bool // It has saved its results.
+	ended    bool // It has saved its results, or has given up.
 	snapshot *agent.Snapshot
 }
 
