@@ -94,6 +94,16 @@ void wavecount_release_exit(void);
 _Noreturn void wavecount_exit_hook(int code);
 int wavecount_execve_hook(const char *path, char *const arguments[], char *const environment[]);
 
+// nccl_linux_amd64.c, whose functions are those of struct wavecount_core
+
+// These are plugin.APIBit, and all the bits of a handle that are not its serial number.
+enum { WAVECOUNT_API_BIT = 4, WAVECOUNT_FLAG_BITS = 7 };
+
+uint64_t wavecount_nccl_init(int version, uint64_t id, char *name, int ranks, int rank, int *mask);
+uint64_t wavecount_nccl_start(uint64_t communicator, wavecount_event *event);
+void wavecount_nccl_stop(uint64_t handle);
+void wavecount_nccl_finalize(uint64_t communicator);
+
 // thunks_linux_amd64.S, which explains each
 
 void wavecount_call_on_stack(void (*function)(void *), void *argument, void *top);

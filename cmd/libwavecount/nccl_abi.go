@@ -18,8 +18,12 @@ import (
 	"github.com/wavecount/wavecount/internal/timing/gpuevent"
 )
 
-// This compiles only if C and Go agree on which bit of a handle is WantsStop.
-var _ = [1]struct{}{}[plugin.WantsStop-C.WAVECOUNT_WANTS_STOP]
+// These compile only if C and Go agree on the bits of a handle.
+var (
+	_ = [1]struct{}{}[plugin.WantsStop-C.WAVECOUNT_WANTS_STOP]
+	_ = [1]struct{}{}[plugin.APIBit-C.WAVECOUNT_API_BIT]
+	_ = [1]struct{}{}[plugin.SerialStep-1-C.WAVECOUNT_FLAG_BITS]
+)
 
 // pluginUsed says that thePlugin has been made, or is being made.
 var pluginUsed atomic.Bool
@@ -81,6 +85,25 @@ func wavecountNCCLStart(communicator C.uint64_t, e *C.wavecount_event) C.uint64_
 		Count: uint64(e.count), Sequence: uint64(e.sequence), Peer: int(e.peer), Channels: int(e.channels),
 		Channel: int(e.channel), Timer: uint64(e.timer), Bytes: uint64(e.bytes),
 	}))
+}
+
+// wavecountNCCLGroup takes the events of a group that C has held back. It starts the group unless
+// that has a handle already, then starts the calls, and stops the group if stopped is set. It returns
+// the group's handle.
+//
+//export wavecountNCCLGroup
+func wavecountNCCLGroup(communicator, group C.uint64_t, calls *C.wavecount_event, count C.size_t, stopped C.bool) C.uint64_t {
+	if group == 0 {
+		group = wavecountNCCLStart(communicator, &C.wavecount_event{kind: C.uint64_t(plugin.Group)})
+	}
+	for _, call := range unsafe.Slice(calls, count) {
+		call.group = group
+		wavecountNCCLStart(communicator, &call)
+	}
+	if stopped {
+		wavecountNCCLStop(group)
+	}
+	return group
 }
 
 //export wavecountNCCLStop

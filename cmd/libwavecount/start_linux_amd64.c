@@ -226,9 +226,9 @@ WAVECOUNT_EXPORT const struct wavecount_core WAVECOUNT_VERSIONED(wavecount_core)
 	.start = start,
 	.attach_cuda = wavecountCUDA,
 	.attach_rocm = wavecountROCm,
-	.nccl_init = wavecountNCCLInit,
-	.nccl_start = wavecountNCCLStart,
-	.nccl_stop = wavecountNCCLStop,
+	.nccl_init = wavecount_nccl_init,
+	.nccl_start = wavecount_nccl_start,
+	.nccl_stop = wavecount_nccl_stop,
 	.nccl_stop_channel = wavecountNCCLStopChannel,
-	.nccl_finalize = wavecountNCCLFinalize,
+	.nccl_finalize = wavecount_nccl_finalize,
 };

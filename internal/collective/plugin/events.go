@@ -72,22 +72,22 @@ const (
 	WantsStop Handle = 1 << iota
 	// capturedBit is set in the handle of an API event whose work goes into a graph.
 	capturedBit
-	// apiBit is set in the handle of an API event: a GroupAPI, CollAPI or P2pAPI. The last two take
+	// APIBit is set in the handle of an API event: a GroupAPI, CollAPI or P2pAPI. The last two take
 	// the serial number of their GroupAPI.
-	apiBit
-	// serialStep is the lowest bit of the serial number.
-	serialStep
+	APIBit
+	// SerialStep is the lowest bit of the serial number.
+	SerialStep
 )
 
 // apiGroup returns the serial number of the GroupAPI that an API event is or belongs to, or else 0.
 func (h Handle) apiGroup() Handle {
-	if h&apiBit == 0 {
+	if h&APIBit == 0 {
 		return 0
 	}
-	return h &^ (serialStep - 1)
+	return h &^ (SerialStep - 1)
 }
 
-func (h Handle) captured() bool { return h&(apiBit|capturedBit) == apiBit|capturedBit }
+func (h Handle) captured() bool { return h&(APIBit|capturedBit) == APIBit|capturedBit }
 
 // sizeOf returns the bytes in an element, or 0 for a type that is not known.
 func sizeOf(datatype string) uint64 {

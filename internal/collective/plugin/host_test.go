@@ -134,6 +134,15 @@ func TestHostLosesNoPendingWorkAtFinalizeOrExit(t *testing.T) {
 	}
 }
 
+func TestHostLosesNoCallOfALargeGroup(t *testing.T) {
+	_, ranks := runHost(t, "rounds=0 reduces=100")
+	require.Len(t, ranks, 1)
+	require.Len(t, ranks[0].Operations, 1)
+	o := ranks[0].Operations[0]
+	assert.Equal(t, "Reduce", o.Name)
+	assert.Equal(t, []uint64{1, 100, 100, 99 * 100 / 2}, []uint64{ranks[0].Groups, o.Calls, o.Latency.Count, o.Bytes})
+}
+
 func TestHostForksWithoutHarm(t *testing.T) {
 	_, ranks := runHost(t, "with_fork=1")
 	require.Len(t, ranks, 1)

@@ -147,7 +147,7 @@ func (p *Plugin) Report(err error) {
 
 func (p *Plugin) print(text string) { p.host.Print(safetext.Clean(text)) }
 
-func (p *Plugin) newHandle() Handle { return Handle(p.serial.Add(uint64(serialStep))) }
+func (p *Plugin) newHandle() Handle { return Handle(p.serial.Add(uint64(SerialStep))) }
 
 // Init returns a communicator's handle and the types of event to ask NCCL for. If there are none,
 // it makes no driver call and no file.
@@ -195,7 +195,7 @@ func (p *Plugin) Start(communicator Handle, e *Event) Handle {
 	case GroupAPI:
 		return p.startAPIGroup(e)
 	case CollAPI, P2pAPI:
-		handle := e.Parent.apiGroup() | apiBit
+		handle := e.Parent.apiGroup() | APIBit
 		if e.Captured {
 			handle |= capturedBit
 		}
@@ -210,7 +210,7 @@ func (p *Plugin) Start(communicator Handle, e *Event) Handle {
 }
 
 func (p *Plugin) startAPIGroup(e *Event) Handle {
-	handle := p.newHandle() | apiBit
+	handle := p.newHandle() | APIBit
 	if !e.Captured {
 		return handle
 	}

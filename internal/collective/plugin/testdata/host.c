@@ -28,13 +28,14 @@ static int halt = -1;   // the round before which this rank stops for good
 static int synchronize; // wait for the stream after each round
 static int no_finalize; // exit with the communicators alive
 static int abuse;       // also make calls that a sound library would not
+static int reduces;     // end with one kernel that runs this many Reduces
 static int with_fork;   // also make calls in a forked child, which then exits
 
 #define SETTING(name) {#name "=%d", &name}
 static const struct { const char *format; int *value; } settings[] = {
 	SETTING(version), SETTING(threads), SETTING(comms), SETTING(rounds), SETTING(rank), SETTING(ranks),
 	SETTING(same_id), SETTING(kernel_us), SETTING(late_us), SETTING(halt), SETTING(synchronize),
-	SETTING(no_finalize), SETTING(abuse), SETTING(with_fork),
+	SETTING(no_finalize), SETTING(abuse), SETTING(with_fork), SETTING(reduces),
 };
 
 enum { CHANNELS = 2, UNSET = 0x5a5a };
@@ -171,6 +172,25 @@ static void all_reduce(struct comm *c, int round) {
 	launch(c, group, &task, 1, round + 1);
 }
 
+// The name lasts no longer than its event, and every 40th call has an unusually long algorithm.
+static void reduce_many(struct comm *c) {
+	void *api_group = start_api_group(c);
+	stop(start(c, 0, (descriptor){.type = ncclProfileKernelLaunch, .parentObj = api_group, .kernelLaunch = {c->stream}}));
+	void *group = start(c, ncclProfileColl, (descriptor){.type = ncclProfileGroup});
+	for (int i = 0; i < reduces; i++) {
+		static char name[8];
+		descriptor task = {
+			.type = ncclProfileColl, .parentObj = call_collective(c, api_group, "Reduce", i, "ncclInt8"),
+			.coll = {.seqNumber = i, .func = strcpy(name, "Reduce"), .count = i, .datatype = "ncclInt8", .parentGroup = group,
+			         .algo = i % 40 == 39 ? "AN_ALGORITHM_WHOSE_NAME_GOES_ON_AND_ON" : "RING"},
+		};
+		stop(start(c, 0, task));
+		strcpy(name, "Gone");
+	}
+	stop(group);
+	stop(api_group);
+}
+
 static void send_and_receive(struct comm *c) {
 	void *group = start_api_group(c);
 	descriptor tasks[2];
@@ -264,6 +284,8 @@ static void *run_thread(void *argument) {
 		if (synchronize)
 			gpu_synchronize(stream);
 	}
+	if (reduces)
+		reduce_many(all);
 	// NCCL joins its proxy thread before it finalizes.
 	if (wanted(ncclProfileKernelCh))
 		gpu_synchronize(stream);
