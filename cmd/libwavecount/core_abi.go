@@ -3,7 +3,8 @@
 package main
 
 // #cgo CFLAGS: -std=gnu11 -Wall -Wextra -Werror -Wno-unused-parameter
-// #cgo LDFLAGS: -Wl,--wrap=sigaction -Wl,--wrap=malloc -Wl,--wrap=pthread_create -Wl,--wrap=pthread_getattr_np
+// #cgo LDFLAGS: -Wl,--wrap=sigaction -Wl,--wrap=malloc -Wl,--wrap=free
+// #cgo LDFLAGS: -Wl,--wrap=pthread_create -Wl,--wrap=pthread_getattr_np
 // #cgo LDFLAGS: -static-libgcc -Wl,-z,now -ldl
 // #include <stdlib.h>
 // #include "host.h"

@@ -6,13 +6,12 @@
 #include "../../internal/agent/c/agent.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #pragma GCC visibility push(hidden)
 
-// The linker sends calls of these functions to our __wrap_ versions. These names reach libc's.
-int __real_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *), void *argument) __attribute__((visibility("default")));
-int __real_pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes) __attribute__((visibility("default")));
-void *__real_malloc(size_t size) __attribute__((visibility("default")));
+// This is the size of stack that threads usually have, and so what the vendors' libraries expect.
+enum { WAVECOUNT_STACK_SIZE = 8 << 20 };
 
 // start_linux_amd64.c
 
@@ -36,12 +35,11 @@ void wavecount_agent_say(enum wavecount_kind kind, const char *text);
 
 // threads_linux_amd64.c
 
-// wavecount_prepare_threads must be called before the others, and returns 0 or an errno.
-// host_threads points to libc's count of running threads, and may be null.
-int wavecount_prepare_threads(_Atomic unsigned *host_threads);
+// wavecount_prepare_visitors must be called before wavecount_enter. It returns 0 or an errno.
+int wavecount_prepare_visitors(void);
 
-// wavecount_spawn starts a thread of our own, which may run Go. It returns 0 or an errno.
-int wavecount_spawn(void *(*body)(void *), void *argument);
+// wavecount_run_as_own runs the body of a thread of our own, with the thread set up for Go.
+void wavecount_run_as_own(void (*function)(void *), void *argument);
 
 // wavecount_enter takes the place of crosscall2, the one function through which C calls Go.
 void wavecount_enter(void (*function)(void *), void *frame, int size, size_t context);
@@ -55,6 +53,29 @@ bool wavecount_is_called(void);
 // wavecount_leave takes the calling thread out of a Go that has been abandoned. It returns from the
 // thread's latest call into Go, and if there is none the thread sleeps for ever.
 _Noreturn void wavecount_leave(void);
+
+// spawn_linux_amd64.c, where an int result is 0 or an errno
+
+// wavecount_prepare_spawning must be called before the others. host_threads points to libc's count of
+// running threads, and may be null.
+int wavecount_prepare_spawning(_Atomic unsigned *host_threads);
+
+// wavecount_spawn starts a thread of our own, which may run Go.
+int wavecount_spawn(void *(*body)(void *), void *argument);
+
+// A helper is a thread that runs functions for other threads, one at a time.
+struct wavecount_helper {
+	pthread_mutex_t turn; // held by the thread that has asked, and covers the rest
+	sem_t asked, answered;
+	long (*function)(void *);
+	void *argument;
+	long result;
+};
+
+int wavecount_start_helper(struct wavecount_helper *helper);
+
+// wavecount_ask has a helper run a function, and returns its result.
+long wavecount_ask(struct wavecount_helper *helper, long (*function)(void *), void *argument);
 
 // syscalls_linux_amd64.c
 

@@ -11,7 +11,8 @@
 //   - Loading the library does not start Go. It starts when the agent asks, on a thread of ours, and
 //     only if the host's limits leave room (start_linux_amd64.c).
 //   - Before that, its system calls and its one way in from C are redirected (patch_linux_amd64.c).
-//   - Go runs only with signals blocked, and on stacks of ours (threads_linux_amd64.c).
+//   - Go runs only with signals blocked, and on stacks of ours (threads_linux_amd64.c). Its threads
+//     do not keep the host alive, and stay off the host's heap (spawn_linux_amd64.c).
 //   - Its descriptors are in a table of their own, and its calls that would change or end the host
 //     never reach the kernel (syscalls_linux_amd64.c).
 //   - If Go dies, it is abandoned. Threads of the host that were inside it return, and no later

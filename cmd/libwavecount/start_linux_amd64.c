@@ -183,6 +183,14 @@ static void *run_go(void *block) {
 
 static void stop_in_child(void) { state.value = STOPPED; }
 
+// has reports whether a step got what it needs, given its errno. If not, it abandons Go.
+static bool has(const char *needed, int error) {
+	errno = error;
+	if (error)
+		wavecount_abandon("libwavecount.so did not start: it could not get %s (%m)", needed);
+	return !error;
+}
+
 static void start_once(void) {
 	if (owner) {
 		agent->say(WAVECOUNT_PROBLEM, "it was forked without exec from a process that had started its GPU runtime, and such a child "
@@ -200,16 +208,9 @@ static void start_once(void) {
 		return;
 
 	char **arguments = go_arguments();
-	int error = arguments ? wavecount_prepare_threads(host_threads) : ENOMEM;
-	const char *lacking = "memory";
-	if (!error)
-		lacking = "a thread with descriptors of its own", error = wavecount_start_files();
-	if (!error)
-		lacking = "a thread", error = wavecount_spawn(run_go, arguments);
-	if (error) {
-		errno = error;
-		wavecount_abandon("libwavecount.so did not start: it could not get %s (%m)", lacking);
-	}
+	if (!has("memory", arguments ? wavecount_prepare_visitors() : ENOMEM) || !has("a thread", wavecount_prepare_spawning(host_threads)) ||
+	    !has("a thread with descriptors of its own", wavecount_start_files()) || !has("a thread", wavecount_spawn(run_go, arguments)))
+		return;
 	while (state.value == STARTING)
 		wavecount_wait(&state.value, STARTING, NULL);
 }

@@ -9,10 +9,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
-#include <semaphore.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -22,52 +20,25 @@ static long call_kernel(const struct wavecount_call *call) {
 	return result == -1 ? -errno : result;
 }
 
-static struct {
-	pthread_mutex_t turn; // held by the thread whose call the file thread is making
-	sem_t asked, answered;
-	const struct wavecount_call *call;
-	long result;
-} files = {.turn = PTHREAD_MUTEX_INITIALIZER};
+static struct wavecount_helper files;
 
-static void wait_for(sem_t *semaphore) {
-	while (sem_wait(semaphore))
-		continue;
-}
-
-static void *file_thread(void *unused) {
+static long prepare_files(void *unused) {
+	(void)unused;
 	int error = wavecount_own_descriptors();
 	// Go takes descriptors 0 to 2 for the standard streams, so none of its files may get them.
 	for (int fd = 0; fd <= STDERR_FILENO && !error; fd++)
 		error = syscall(SYS_openat, AT_FDCWD, "/", O_PATH) < 0 ? errno : 0;
-	files.result = error;
-	sem_post(&files.answered);
-	while (!error) {
-		wait_for(&files.asked);
-		files.result = call_kernel(files.call);
-		sem_post(&files.answered);
-	}
-	return unused;
+	return error;
 }
 
 int wavecount_start_files(void) {
-	sem_init(&files.asked, 0, 0);
-	sem_init(&files.answered, 0, 0);
-	int error = wavecount_spawn(file_thread, NULL);
-	if (error)
-		return error;
-	wait_for(&files.answered);
-	return files.result;
+	int error = wavecount_start_helper(&files);
+	return error ? error : wavecount_ask(&files, prepare_files, NULL);
 }
 
-static long call_file_thread(const struct wavecount_call *call) {
-	pthread_mutex_lock(&files.turn);
-	files.call = call;
-	sem_post(&files.asked);
-	wait_for(&files.answered);
-	long result = files.result;
-	pthread_mutex_unlock(&files.turn);
-	return result;
-}
+static long make_call(void *call) { return call_kernel(call); }
+
+static long call_file_thread(const struct wavecount_call *call) { return wavecount_ask(&files, make_call, (void *)call); }
 
 // Go waits for its timers in epoll, and ends that wait early through an eventfd. Such a wait would
 // hold up the file thread, so both are imitated, under numbers that no real descriptor has. Nothing

@@ -6,15 +6,11 @@
 #define _GNU_SOURCE
 #include "host.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 #include <xmmintrin.h>
 
-// STACK_SIZE is what threads usually have, and so what the vendors' libraries expect of ours.
-enum { STACK_SIZE = 8 << 20, SMALL_STACK_SIZE = 64 << 10, GUARD_SIZE = 64 << 10 };
+enum { SMALL_STACK_SIZE = 64 << 10, GUARD_SIZE = 64 << 10 };
 
 // Any thread needs these to run Go. A goroutine's own stack has no room for C, nor for a signal.
 struct small_stacks {
@@ -27,7 +23,7 @@ struct small_stacks {
 // A visitor changes to a stack of ours, since its own may be tiny, or be its signal stack.
 struct visitor {
 	char guard[GUARD_SIZE];
-	char stack[STACK_SIZE];
+	char stack[WAVECOUNT_STACK_SIZE];
 	struct small_stacks small;
 };
 
@@ -37,12 +33,11 @@ struct visitor {
 // This is the top of for_syscalls while the thread may run Go, and otherwise null.
 __attribute__((visibility("hidden"))) PER_THREAD char *wavecount_syscall_stack;
 static PER_THREAD struct visitor *visitor;
+static PER_THREAD char *own_stack_top; // null unless the thread is one of ours
 static PER_THREAD void **way_out; // where wavecount_leave jumps to
 
 static pthread_key_t visitor_key;
 
-// This is libc's count of the host's threads. Before glibc 2.34 it is out of reach.
-static _Atomic unsigned unknown_threads = 1, *host_threads = &unknown_threads;
 
 bool wavecount_is_inside(void) { return wavecount_syscall_stack; }
 
@@ -130,100 +125,18 @@ __attribute__((force_align_arg_pointer)) void wavecount_enter(void (*function)(v
 	wavecount_resume(&paused);
 }
 
-// Go asks this for the bounds of the stack that it is called on.
-int __wrap_pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes) {
-	if (!visitor)
-		return __real_pthread_getattr_np(thread, attributes);
-	pthread_attr_init(attributes);
-	return pthread_attr_setstack(attributes, visitor->stack, sizeof visitor->stack);
-}
+int wavecount_prepare_visitors(void) { return pthread_key_create(&visitor_key, free_visitor); }
 
-int wavecount_prepare_threads(_Atomic unsigned *count) {
-	if (count)
-		host_threads = count;
-	return pthread_key_create(&visitor_key, free_visitor);
-}
-
-struct task {
-	void *(*body)(void *);
-	void *argument;
-};
-
-static void run_task(void *argument) {
-	struct task task = *(struct task *)argument;
-	free(argument);
-	task.body(task.argument);
-}
-
-// A host whose main thread calls pthread_exit ends when its last thread does, which libc finds by
-// counting them. Most of our threads never end, so all are left out of that count while they run. The
-// mutex is held while we change the count, so that a count of 0 means that the host is ending.
-static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
-
-static void *own_thread(void *task) {
-	prctl(PR_SET_NAME, "wavecount");
+void wavecount_run_as_own(void (*function)(void *), void *argument) {
 	struct small_stacks stacks;
-	run_inside(&stacks, run_task, task);
-
-	// libc is about to count this thread out, and must not end the host a second time.
-	pthread_mutex_lock(&counting);
-	bool host_is_ending = (*host_threads)++ == 0;
-	pthread_mutex_unlock(&counting);
-	if (host_is_ending)
-		wavecount_leave();
-	return NULL;
+	own_stack_top = (char *)&stacks;
+	run_inside(&stacks, function, argument);
 }
 
-static void *do_nothing(void *unused) { return unused; }
-
-static int create_uncounted(const pthread_attr_t *attributes, struct task *task) {
-	pthread_t thread;
-	pthread_mutex_lock(&counting);
-	// We add one of our own first, so that we can tell whether the host's last thread ends meanwhile.
-	unsigned before = (*host_threads)++;
-	int error = __real_pthread_create(&thread, attributes, own_thread, task);
-	unsigned after = *host_threads -= error || host_threads == &unknown_threads ? 1 : 2;
-	// If it did, libc took it for one of several. A thread that ends at once now takes its place.
-	if (before > 0 && after == 0)
-		__real_pthread_create(&thread, attributes, do_nothing, NULL);
-	pthread_mutex_unlock(&counting);
-	return error;
-}
-
-// The new thread inherits its signal mask from the caller, which has every signal blocked.
-int wavecount_spawn(void *(*body)(void *), void *argument) {
-	struct task *task = __real_malloc(sizeof *task);
-	if (!task)
-		return ENOMEM;
-	*task = (struct task){body, argument};
-	pthread_attr_t attributes;
-	pthread_attr_init(&attributes);
-	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	pthread_attr_setstacksize(&attributes, STACK_SIZE + sizeof(struct small_stacks));
-	int error = create_uncounted(&attributes, task);
-	pthread_attr_destroy(&attributes);
-	if (error)
-		free(task);
-	return error;
-}
-
-// Go makes its threads through this. It never uses their handles, and aborts after an error.
-int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*body)(void *), void *argument) {
-	(void)thread, (void)attributes;
-	errno = wavecount_spawn(body, argument);
-	if (errno) {
-		wavecount_abandon("libwavecount.so stopped: it could not get a thread (%m)");
-		wavecount_leave();
-	}
-	return 0;
-}
-
-// Go also aborts if malloc fails.
-void *__wrap_malloc(size_t size) {
-	void *memory = __real_malloc(size);
-	if (!memory && wavecount_is_inside()) {
-		wavecount_abandon("libwavecount.so stopped: it ran out of memory");
-		wavecount_leave();
-	}
-	return memory;
+// Go asks this for the bounds of the stack that it is on, which libc may not know.
+int __wrap_pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes) {
+	(void)thread;
+	char *top = own_stack_top ? own_stack_top : visitor->stack + sizeof visitor->stack;
+	pthread_attr_init(attributes);
+	return pthread_attr_setstack(attributes, top - WAVECOUNT_STACK_SIZE, WAVECOUNT_STACK_SIZE);
 }
