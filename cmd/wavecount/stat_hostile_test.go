@@ -103,7 +103,7 @@ func (r hostileRig) limits(t *testing.T) {
 		assert.Contains(t, got.notes(), reason, script)
 	}
 
-	missing := r.unharmed(t, "start work=10", "env", "WAVECOUNT_STAT_CORE=/no/such/file").result
+	missing := r.unharmed(t, "start work=10 fork=0", "env", "WAVECOUNT_STAT_CORE=/no/such/file").result
 	assert.Contains(t, missing.notes(), "libwavecount.so could not be loaded: /no/such/file")
 	assert.Equal(t, []string{gpuWaves}, missing.NotCounted)
 }

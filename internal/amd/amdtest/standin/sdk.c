@@ -128,12 +128,14 @@ static void load_kernel(uint64_t id, const char *name) {
 }
 
 static pid_t hsa_process; // the process in which HSA started
+// Until some context has been started, the SDK passes every kernel by, and so has none to wait for.
+static _Atomic bool has_started_context;
 
 // finalize runs at exit, in a forked child too. Like the SDK's, it reports the
 // unloading of kernels to the tracers before it finalizes the tools.
 static void finalize(void) {
   if (finalized) return;
-  if (have_tables && getpid() != hsa_process)
+  if (have_tables && has_started_context && getpid() != hsa_process)
     standin_misuse("in a forked child the SDK's finalizer waits for threads that are not there");
   finalized = true;
   if (have_tables) trace_kernel(1, "unloaded.kd", ROCPROFILER_CALLBACK_PHASE_EXIT);
@@ -276,7 +278,7 @@ status rocprofiler_start_context(uint64_t id) {
   if (c->on_dispatch && dispatch_context()) return ERR(CONTEXT_CONFLICT);
   if (c->on_dispatch && knob(START_STATUS)) return knob(START_STATUS);
   // A device context stays active when its start fails.
-  c->active = true;
+  c->active = has_started_context = true;
   if (c->on_dispatch) switch_serializer();
   if (c->on_dispatch || c->on_start) count_active(1);
   return c->on_start ? start_device(c) : OK;
