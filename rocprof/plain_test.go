@@ -6,6 +6,7 @@ import (
 	"context"
 	"runtime"
 	"sync/atomic"
+	"testing"
 
 	"github.com/stretchr/testify/require"
 
@@ -36,19 +37,25 @@ type flag struct {
 
 func (f flag) set() { atomic.StoreUint64(f.word, 1) }
 
+// loadPlain returns the kernels work, await and post.
+func loadPlain(tb testing.TB) (*hip.API, []uintptr) {
+	tb.Helper()
+	api, err := hip.Load("")
+	require.NoError(tb, err)
+	target, err := api.Target(0)
+	require.NoError(tb, err)
+	code, err := api.Compile(plainSource, target)
+	require.NoError(tb, err)
+	tb.Cleanup(func() { runtime.KeepAlive(code) })
+	_, functions, err := api.LoadModule(code, "work", "await", "post")
+	require.NoError(tb, err)
+	return api, functions
+}
+
 // plain loads the kernels, and runs one so that HIP's work on first use stays out of later counts.
 func (r rig) plain() *plain {
 	r.Helper()
-	api, err := hip.Load("")
-	require.NoError(r, err)
-	target, err := api.Target(0)
-	require.NoError(r, err)
-	code, err := api.Compile(plainSource, target)
-	require.NoError(r, err)
-	r.Cleanup(func() { runtime.KeepAlive(code) })
-	_, functions, err := api.LoadModule(code, "work", "await", "post")
-	require.NoError(r, err)
-
+	api, functions := loadPlain(r)
 	p := &plain{rig: r, hip: api, work: functions[0], await: functions[1], post: functions[2]}
 	p.unused = p.newFlag()
 	p.launch(0, 1, 1)

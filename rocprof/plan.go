@@ -27,6 +27,9 @@ type plan struct {
 	mu sync.Mutex // covers the fields below, and the field filled of each source
 	// owners caches the source of each record ID, because asking the SDK takes a call into C.
 	owners map[uint64]*source
+	// last holds the IDs and sources of the previous records. The next nearly always have the same
+	// order, and comparing is much quicker than a look-up.
+	last   []ownedRecord
 	cells  []float64 // the values of the records, grouped by source
 	values []uint64
 }
@@ -141,10 +144,14 @@ func (p *plan) fillCellsLocked(records []sdk.Record) error {
 		p.sources[i].filled = 0
 	}
 	for i := range records {
-		s, err := p.ownerLocked(records[i].ID)
-		if err != nil {
-			return err
+		if id := records[i].ID; i >= len(p.last) || p.last[i].id != id {
+			owner, err := p.ownerLocked(id)
+			if err != nil {
+				return err
+			}
+			p.last = append(p.last[:i], ownedRecord{id, owner})
 		}
+		s := p.last[i].owner
 		if s.narrow && records[i].Value == math.MaxUint32 {
 			return &driver.Error{
 				Kind: driver.ErrLost, Detail: "a 32-bit register of " + s.Name + " is full",
@@ -166,6 +173,11 @@ func (p *plan) fillCellsLocked(records []sdk.Record) error {
 		}
 	}
 	return nil
+}
+
+type ownedRecord struct {
+	id    uint64
+	owner *source
 }
 
 func (p *plan) ownerLocked(record uint64) (*source, error) {

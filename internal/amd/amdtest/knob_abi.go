@@ -80,6 +80,9 @@ const (
 	// OneGeometry makes the SDK program every GPU as if it were the first, as it does with the
 	// aqlprofile library of ROCm 7.0.
 	OneGeometry Knob = "one_geometry"
+	// Inline makes a launch run its kernel and deliver its record, so that no time goes into waking
+	// threads. No kernel may wait or fault then.
+	Inline Knob = "inline"
 	// Version replaces the SDK's version: major*10000 + minor*100 + patch.
 	Version Knob = "version"
 )

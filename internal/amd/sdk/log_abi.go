@@ -3,6 +3,7 @@
 package sdk
 
 import (
+	"os"
 	"runtime"
 	"sync/atomic"
 	"unsafe"
@@ -87,9 +88,11 @@ type hooks struct {
 
 	pid     uintptr // Go is called only in this process, and not in a forked child
 	configs []agentConfig
+	// threadKey is the pthread key under which each thread keeps its own ID.
+	threadKey uint32
 
 	// These are C function pointers: libc's, Go's, and those of HSA that our hooks replace.
-	lock, unlock, realloc                                  uintptr
+	lock, unlock, realloc, getSpecific, setSpecific        uintptr
 	slowLaunch, queueCreated, queueClosing, queueDestroyed uintptr
 	nextCreate, nextDestroy                                uintptr
 	nextReserve                                            [4]uintptr
@@ -105,15 +108,20 @@ var stubs struct {
 }
 
 // openLog readies the assembly functions, which must not be called before.
-func openLog(gpus []*GPU) {
+func openLog(gpus []*GPU) error {
 	shared.pid = uintptr(unix.Getpid())
 	shared.lock, shared.unlock = dl.Symbol("pthread_mutex_lock"), dl.Symbol("pthread_mutex_unlock")
 	shared.realloc = dl.Symbol("realloc")
+	shared.getSpecific, shared.setSpecific = dl.Symbol("pthread_getspecific"), dl.Symbol("pthread_setspecific")
+	if errno := uint32(dl.CallAt(dl.Symbol("pthread_key_create"), uintptr(unsafe.Pointer(&shared.threadKey)), 0)); errno != 0 {
+		return os.NewSyscallError("pthread_key_create", unix.Errno(errno))
+	}
 	shared.configs = make([]agentConfig, len(gpus))
 	for i, g := range gpus {
 		g.counting = &shared.configs[i]
 		g.counting.agent = g.id
 	}
+	return nil
 }
 
 // readLogLocked takes the entries that have been logged, and passes each to the tracker.

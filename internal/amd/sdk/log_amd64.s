@@ -78,18 +78,26 @@ write:
 	MOVQ FILLING(logBuffer_data), DI
 	ADDQ FILLING(logBuffer_used), DI
 	MOVQ (SP), AX
-	STOSQ
+	MOVQ AX, (DI)
+	ADDQ $entryHeader__size, DI
 	MOVQ R12, SI
 	MOVQ R13, CX
 	REP; MOVSB
-	MOVQ R14, SI
-	MOVQ R15, CX
+	TESTQ R15, R15
+	JEQ   written
+	MOVQ  R14, SI
+	MOVQ  R15, CX
 	REP; MOVSB
+
+written:
 	SUBQ FILLING(logBuffer_data), DI
 	MOVQ DI, FILLING(logBuffer_used)
 
 unlock:
+	// Unlocking is an atomic exchange, so Go can see the entry before we look whether it sleeps.
 	ON_MUTEX(hooks_unlock, hooks_logMutex)
+	CMPL  hooks_asleep(BX), $0
+	JEQ   done
 	XORL  AX, AX
 	XCHGL AX, hooks_asleep(BX)
 	TESTL AX, AX
@@ -128,6 +136,28 @@ TEXT swap<>(SB), NOSPLIT|NOFRAME, $0
 	POPQ  BX
 	RET
 
+// threadID() returns the ID of the calling thread. It asks Linux only once on each thread.
+TEXT threadID<>(SB), NOSPLIT|NOFRAME, $0
+	PUSHQ BX
+	LEAQ  ·shared(SB), BX
+	MOVL  hooks_threadKey(BX), DI
+	MOVQ  hooks_getSpecific(BX), AX
+	CALL  AX
+	TESTQ AX, AX
+	JNE   done
+	MOVL  $SYS_gettid, AX
+	SYSCALL
+	MOVL  hooks_threadKey(BX), DI
+	MOVQ  AX, SI
+	MOVQ  hooks_setSpecific(BX), AX
+	MOVQ  SI, BX
+	CALL  AX
+	MOVQ  BX, AX
+
+done:
+	POPQ BX
+	RET
+
 // reserve(queue, count) replaces HSA's four functions that add to a queue's write index, and AX
 // says which of them was called. It builds a reservation on the stack, and keeps the queue above
 // that.
@@ -150,8 +180,7 @@ TEXT reserve<>(SB), NOSPLIT|NOFRAME, $0
 	MOVQ  AX, reservation_origin(SP)
 
 add:
-	MOVL  $SYS_gettid, AX
-	SYSCALL
+	CALL  threadID<>(SB)
 	MOVQ  AX, reservation_thread(SP)
 	MOVQ  reservation__size(SP), DI
 	MOVQ  reservation_count(SP), SI

@@ -140,7 +140,9 @@ func (t *Tool) setUp(c configurer) error {
 	}
 	if t.Mode == driver.Intercept {
 		t.tracker = newTracker(t)
-		openLog(t.GPUs)
+		if err := openLog(t.GPUs); err != nil {
+			return err
+		}
 	}
 	if err := t.configureServices(c); err != nil {
 		return err

@@ -81,6 +81,11 @@ static void *serve(void *arg) {
 }
 
 void standin_give_to_gpu(struct queue *q, struct packet *p) {
+  if (knob(INLINE)) {
+    p->run(p);
+    p->finish(p);
+    return;
+  }
   struct processor *gpu = &processors[q->gpu];
   LOCK();
   if (!gpu->started) standin_spawn(serve, gpu);

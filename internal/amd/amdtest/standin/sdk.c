@@ -99,9 +99,11 @@ status rocprofiler_query_available_agents(int abi, status (*call)(int, const voi
 }
 
 void trace(int kind, int operation, int phase, void *payload, uint64_t *user_data) {
+  static _Thread_local pid_t thread; // the SDK keeps this too
+  if (!thread) thread = gettid();
   for (struct context *c = contexts; c < contexts + context_count; c++) {
     if (!c->active || !c->tracers[kind].operations[operation]) continue;
-    rocprofiler_callback_tracing_record_t r = {.context_id = c->id, .thread_id = gettid(),
+    rocprofiler_callback_tracing_record_t r = {.context_id = c->id, .thread_id = thread,
         .kind = kind, .operation = operation, .phase = phase, .payload = payload};
     IN_CALLBACK("tracing", c->tracers[kind].call(r, user_data, c->tracers[kind].arg));
   }

@@ -74,7 +74,8 @@ static void *work(void *arg) {
 
 // hand_over runs under the lock, which it may let go for a while.
 static void hand_over(struct session *s) {
-  if (ROCM >= 64 && s->context->active && with_worker < 128 && s->data.dispatch_info.dispatch_id % 4) {
+  bool has_worker = ROCM >= 64 && s->context->active && !knob(INLINE);
+  if (has_worker && with_worker < 128 && s->data.dispatch_info.dispatch_id % 4) {
     with_worker++;
     put(&decoded, s);
     WAKE(standin_decoded);
@@ -219,7 +220,8 @@ void retire(const struct packet *p) {
   LOCK();
   blocked[p->gpu] = p->serialized;
   UNLOCK();
-  standin_on_event_thread(on_completion, s);
+  if (knob(INLINE)) on_completion(s);
+  else standin_on_event_thread(on_completion, s);
   LOCK();
   while (blocked[p->gpu]) WAIT(released);
   UNLOCK();
