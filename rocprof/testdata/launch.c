@@ -12,13 +12,14 @@ struct job {
 
 static void *run(void *arg) {
   const struct job *job = arg;
+  void *unused = NULL, *arguments[] = {&unused};
   for (long i = 0; i < job->count; i++)
-    if (hipModuleLaunchKernel(job->kernel, 1, 1, 1, 64, 1, 1, 0, NULL, NULL, NULL)) abort();
+    if (hipModuleLaunchKernel(job->kernel, 1, 1, 1, 64, 1, 1, 0, NULL, arguments, NULL)) abort();
   if (hipDeviceSynchronize()) abort();
   return NULL;
 }
 
-// launch_many launches a kernel of one wave count times, and waits for them all.
+// launch_many launches a kernel that takes a pointer count times, with one wave each, and waits.
 void launch_many(hipFunction_t kernel, long count) {
   pthread_t thread;
   if (pthread_create(&thread, NULL, run, &(struct job){kernel, count})) abort();

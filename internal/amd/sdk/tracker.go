@@ -16,7 +16,7 @@ import (
 const (
 	// batchTime is how long entries collect in the log while nobody waits for them. Waking Go costs
 	// far more than reading an entry does.
-	batchTime = 5 * time.Millisecond
+	batchTime = 20 * time.Millisecond
 	// unreadBytes is how much collects while no goroutine reads the log. It is a few hundred
 	// launches.
 	unreadBytes = 128 << 10
@@ -109,7 +109,6 @@ func (t *tracker) read() {
 		awaited := t.awaitedLocked()
 		shared.asleep.Store(1)
 		t.mu.Unlock()
-		awaitEntry()
 		if !awaited {
 			batch.Reset(batchTime)
 			select {
@@ -117,6 +116,7 @@ func (t *tracker) read() {
 			case <-t.hurry:
 			}
 		}
+		awaitEntry() // returns at once while kernels keep coming
 		t.mu.Lock()
 		t.drainLocked()
 	}
