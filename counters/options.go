@@ -22,8 +22,8 @@ const (
 	// [EventSet.Read] does not wait for kernels that are still running.
 	Sampling = driver.Sampling
 	// Intercept counts this process's dispatches, and [EventSet.Read] waits for those launched
-	// before it. It can make kernels run one at a time, on AMD for the rest of the process, so a
-	// program whose kernels never end or wait for each other needs [Sampling].
+	// before it. It can make kernels run one at a time while a set runs, and on ROCm 6 for the rest
+	// of the process. So a program whose kernels never end or wait for each other needs [Sampling].
 	Intercept = driver.Intercept
 )
 

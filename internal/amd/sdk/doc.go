@@ -7,4 +7,8 @@
 //
 // The SDK accepts tools only once in a process, before HIP starts, and never releases them. So
 // there is one [Tool]. [Register] makes it, or [Host] does if the SDK itself has loaded us.
+//
+// In intercept mode no kernel waits for Go. Assembly callbacks append to a log (log_abi.go), and
+// the tracker reads it (tracker.go). The tracker follows each kernel through its queue (queues.go),
+// and switches the SDK's serializing on and off (serialize.go).
 package sdk
