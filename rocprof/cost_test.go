@@ -20,15 +20,17 @@ import (
 )
 
 const (
-	// launcherVariable tells a child process of the benchmark where the library of testdata/launch.c is.
+	// launcherVariable tells a child process of the benchmark where the library of testdata/launch.c
+	// is.
 	launcherVariable = "WAVECOUNT_TEST_LAUNCHER"
 	costPrefix       = "nanoseconds of CPU: "
 	dispatches       = 200_000
 )
 
-// BenchmarkDispatch compares the CPU time of a dispatch that wavecount counts with that of one which
-// a bare tool counts. Each iteration runs one process with each. The times are those of the whole
-// process, so they include the goroutine that reads the log, the ledger and the garbage collector.
+// BenchmarkDispatch compares the CPU time of a dispatch that wavecount counts with that of one
+// which a bare tool counts. Each iteration runs one process with each. The times are those of the
+// whole process, so they include the goroutine that reads the log, the ledger and the garbage
+// collector.
 //
 // Both include the stand-in's own work too. To keep that small, it runs each kernel on the thread
 // that launches it.

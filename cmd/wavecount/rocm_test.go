@@ -32,6 +32,17 @@ func TestStatOnEachROCm(t *testing.T) {
 			assert.False(t, got.Incomplete, got.notes())
 		})
 
+		t.Run("each kernel has a row, and the report agrees", func(t *testing.T) {
+			dir := t.TempDir()
+			got := on(t, nil, "ROC_AQL_QUEUE_SIZE=256").
+				json(t, 0, "--backend=rocm", "--kernels", "-e", "SQ_WAVES", "-o", dir, program, "device=0", "launch=300")
+			for _, result := range []statResult{got, reportOf(t, dir)} {
+				assert.Equal(t, counts{sqWaves: 300}, result.totals())
+				assert.Equal(t, counts{"work": 300}, result.launches())
+				assert.False(t, result.Incomplete, result.notes())
+			}
+		})
+
 		t.Run("a forked child exits as it does alone", func(t *testing.T) {
 			// The first child is forked beside running kernels, and the second beside an idle GPU.
 			got := on(t, nil, amdtest.KernelMicroseconds.Env(1000)).

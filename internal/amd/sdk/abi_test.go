@@ -272,7 +272,7 @@ func TestStructByValueArrivesIntactFromAForeignThread(t *testing.T) {
 	}
 	lib, err := find()
 	require.NoError(t, err)
-	openLog(nil)
+	require.NoError(t, openLog(nil))
 	observer, gpu := new(keptRecord), &GPU{id: 0x3837363534333231} // bytes 48 to 55 of the pattern
 	gpu.observer.Store(new(Observer(observer)))
 	tool := &Tool{GPUs: []*GPU{gpu}}
