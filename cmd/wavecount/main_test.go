@@ -23,11 +23,11 @@ func TestMain(m *testing.M) {
 }
 
 // command returns wavecount as a process of its own, which ends with the test.
-func command(t *testing.T, args ...string) *exec.Cmd {
-	t.Helper()
+func command(tb testing.TB, args ...string) *exec.Cmd {
+	tb.Helper()
 	self, err := os.Executable()
-	require.NoError(t, err)
-	cmd := exec.CommandContext(t.Context(), self, args...)
+	require.NoError(tb, err)
+	cmd := exec.CommandContext(tb.Context(), self, args...)
 	// The race detector would otherwise linger for a second in each process.
 	cmd.Env = append(os.Environ(), asCommand+"=1", "GORACE=atexit_sleep_ms=0")
 	return cmd

@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/csv"
+	"encoding/json"
 	"math"
 	"os"
 	"os/exec"
@@ -61,6 +62,21 @@ func TestProfileOnNVIDIA(t *testing.T) {
 		assert.Subset(t, waves, counts{"copy": 2 << 21, "chase": 2 * 528, "one_block": 2 * 8}, got.notes())
 		assert.NotContains(t, waves, "make_links")
 	})
+	t.Run("JAX", func(t *testing.T) {
+		got := rig.json(t, 0, gpuTool(t, "python3"), "testdata/stat/program_jax.py")
+		t.Log(got.launches())
+		assert.False(t, got.Incomplete, got.notes())
+		assert.Positive(t, got.kernel(t, "fusion").Time.Value)
+	})
+	t.Run("Triton's autotuner", func(t *testing.T) {
+		tune := []string{gpuTool(t, "python3"), "testdata/profile/autotune.py"}
+		alone, profiled := tunings(t, finish(t, exec.CommandContext(t.Context(), tune[0], tune[1:]...))), tunings(t, rig.json(t, 0, tune...).outcome)
+		for i, want := range alone {
+			t.Logf("alone %+v\nprofiled %+v", want, profiled[i])
+			// The autotuner's own runs differ among candidates that are as close as this.
+			assert.InEpsilon(t, want.Times[want.Choice], want.Times[profiled[i].Choice], 0.02, want.Kernel)
+		}
+	})
 	t.Run("Nsight Compute", func(t *testing.T) {
 		python := gpuTool(t, "python3")
 		truth := nsightStep(t, python)
@@ -70,6 +86,23 @@ func TestProfileOnNVIDIA(t *testing.T) {
 			})
 		}
 	})
+}
+
+// tuning is a line that testdata/profile/autotune.py prints.
+type tuning struct {
+	Kernel, Choice string
+	Times          map[string]float64
+}
+
+func tunings(t *testing.T, ran outcome) (all []tuning) {
+	t.Helper()
+	for line := range strings.Lines(ran.stdout) {
+		var one tuning
+		require.NoError(t, json.Unmarshal([]byte(line), &one), line)
+		all = append(all, one)
+	}
+	require.Len(t, all, 3, ran.stderr)
+	return all
 }
 
 // nsightMetrics gives Nsight Compute's names for what is compared.
@@ -145,6 +178,7 @@ func compareWithNsight(t *testing.T, got profileResult, steps float64, truth map
 			k.Values["time"] = k.Time
 			want, f := steps*truth[k.Name][counter], k.Values[counter]
 			differences = append(differences, 100*math.Abs(f.Value/want-1))
+			t.Logf("%-13s of a launch: %10.0f ± %8.0f, Nsight Compute %10.0f  %.60s", counter, f.Value/k.Launches.Value, f.Error/k.Launches.Value, want/k.Launches.Value, k.Name)
 			if math.Abs(f.Value-want) <= f.Error {
 				covered++
 			}

@@ -102,10 +102,14 @@ func (r profileRig) text(t *testing.T, code int, args ...string) outcome {
 	return got
 }
 
+// json returns the result, and the command's own output.
 func (r profileRig) json(t *testing.T, code int, args ...string) profileResult {
 	t.Helper()
-	got := profileResult{outcome: r.text(t, code, append([]string{"--json"}, args...)...)}
-	require.NoError(t, json.Unmarshal([]byte(got.stdout), &got), got.stdout)
+	path := filepath.Join(t.TempDir(), "result.json")
+	got := profileResult{outcome: r.text(t, code, append([]string{"--json", "--result-file", path}, args...)...)}
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(data, &got), "%s", data)
 	return got
 }
 

@@ -62,14 +62,14 @@ func (l load) run(order string, meanwhile func()) (joules float64) {
 func keepLoad(d time.Duration) { time.Sleep(d) } //nolint:forbidigo // That time is what is measured.
 
 // numbersIn returns the number that a pattern's group finds in each of its matches.
-func numbersIn(t *testing.T, text, pattern string) (numbers []float64) {
-	t.Helper()
+func numbersIn(tb testing.TB, text, pattern string) (numbers []float64) {
+	tb.Helper()
 	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
 		n, err := strconv.ParseFloat(match[1], 64)
-		require.NoError(t, err)
+		require.NoError(tb, err)
 		numbers = append(numbers, n)
 	}
-	require.NotEmpty(t, numbers, "%s in\n%s", pattern, text)
+	require.NotEmpty(tb, numbers, "%s in\n%s", pattern, text)
 	return numbers
 }
 

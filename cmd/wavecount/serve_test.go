@@ -28,18 +28,18 @@ const emuWavesPerLaunch = 16384
 
 // daemon is a running process whose log a test follows.
 type daemon struct {
-	t   *testing.T
+	t   testing.TB
 	cmd *exec.Cmd
 	log *bufio.Scanner
 }
 
-func startDaemon(t *testing.T, cmd *exec.Cmd) *daemon {
-	t.Helper()
+func startDaemon(tb testing.TB, cmd *exec.Cmd) *daemon {
+	tb.Helper()
 	stderr, err := cmd.StderrPipe()
-	require.NoError(t, err)
-	require.NoError(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it, if nothing else did
-	return &daemon{t, cmd, bufio.NewScanner(stderr)}
+	require.NoError(tb, err)
+	require.NoError(tb, cmd.Start())
+	tb.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it, if nothing else did
+	return &daemon{tb, cmd, bufio.NewScanner(stderr)}
 }
 
 // await reads the log up to a line that matches, and returns the pattern's last group.
@@ -62,23 +62,23 @@ type served struct {
 	address string
 }
 
-func startServe(t *testing.T, env []string, args ...string) served {
-	t.Helper()
-	cmd := command(t, append(args, "--listen=127.0.0.1:0")...)
+func startServe(tb testing.TB, env []string, args ...string) served {
+	tb.Helper()
+	cmd := command(tb, append(args, "--listen=127.0.0.1:0")...)
 	cmd.Env = append(cmd.Env, env...)
-	d := startDaemon(t, cmd)
+	d := startDaemon(tb, cmd)
 	return served{d, d.await(`^serving https?://(.*)/metrics`)}
 }
 
-func httpGet(t *testing.T, url string) (status int, body string) {
+func httpGet(tb testing.TB, url string) (status int, body string) {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	response, err := client.Get(url)
-	if !assert.NoError(t, err) {
+	if !assert.NoError(tb, err) {
 		return 0, ""
 	}
 	defer response.Body.Close()
 	data, err := io.ReadAll(response.Body)
-	assert.NoError(t, err)
+	assert.NoError(tb, err)
 	return response.StatusCode, string(data)
 }
 
