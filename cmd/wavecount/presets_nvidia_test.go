@@ -27,6 +27,9 @@ const (
 	matmulFLOPs = 2 * 2048 * 2048 * 2048
 )
 
+// linkBytes is a counter that a GPU without working links lacks, as one in a virtual machine may.
+const linkBytes = "nvlrx__bytes.sum"
+
 var knownKernels = []string{"loop32", "loop64", "conflicts", "matmul", "copy"}
 
 func (r statResult) placed(t *testing.T, name string) placedKernel {
@@ -49,11 +52,21 @@ func TestPresetsOnNVIDIA(t *testing.T) {
 	t.Run("names and roofline", func(t *testing.T) {
 		text, err := os.ReadFile("testdata/presets/names.txt")
 		require.NoError(t, err)
-		names := slices.DeleteFunc(strings.Fields(string(text)), func(name string) bool { return name == "gpu:::busy" })
+		// The other two names have subtests of their own.
+		names := slices.DeleteFunc(strings.Fields(string(text)), func(name string) bool { return name == "gpu:::busy" || name == linkBytes })
 		got := rig.json(t, 0, "--preset", "roofline", "-e", strings.Join(names, ","), program)
 		t.Logf("%d runs\n%s\n%+v %+v", len(got.Executions), got.notes(), got.Sections.Roofline.Compute, got.Sections.Roofline.Memory)
 		t.Run("operations", func(t *testing.T) { checkRoofline(t, got) })
 		t.Run("Nsight Compute", func(t *testing.T) { compareNames(t, got, names, program) })
+	})
+	t.Run("NVLink is counted or named", func(t *testing.T) {
+		got := rig.json(t, 0, "-k", "-e", linkBytes, program)
+		if got.Incomplete {
+			t.Log(got.notes())
+			assert.Contains(t, got.notes(), "CUPTI gave NaN for "+linkBytes)
+		} else {
+			assert.Contains(t, got.valuesOf(t, "copy"), linkBytes)
+		}
 	})
 	t.Run("a graph is refused", func(t *testing.T) {
 		got := rig.json(t, 0, "-k", "-e", "flops_fp32", program, "1", "graph")
@@ -76,21 +89,37 @@ func TestPresetsOnNVIDIA(t *testing.T) {
 	})
 	t.Run("PyTorch", func(t *testing.T) {
 		train := []string{gpuTool(t, "python3"), "testdata/presets/train.py"}
-		began := time.Now()
 		got := rig.json(t, 0, append([]string{"--preset", "roofline"}, train...)...)
-		ours := time.Since(began)
 		assert.False(t, got.Incomplete, got.notes())
 		assert.Equal(t, "dram", got.placed(t, "cuMemcpy").Roof)
 		product := slices.MaxFunc(got.Sections.Roofline.Kernels, func(a, b placedKernel) int { return int(a.FLOPs["tensor_bf16"] - b.FLOPs["tensor_bf16"]) })
 		assert.GreaterOrEqual(t, product.FLOPs["tensor_bf16"], 2.0*8192*8192*8192)
 		assert.Equal(t, "tensor_bf16", product.Roof)
 		assert.InDelta(t, 75, product.Percent, 25, "under the roof, and near it")
-
-		began = time.Now()
-		theirs := finish(t, exec.CommandContext(t.Context(), gpuTool(t, "ncu"), append([]string{"--set", "roofline", "-o", filepath.Join(t.TempDir(), "ncu")}, train...)...))
-		require.Zero(t, theirs.code, theirs.stderr)
-		t.Logf("a roofline took %v, and %v with Nsight Compute", ours, time.Since(began))
 	})
+}
+
+// BenchmarkRooflineOnNVIDIA times the way to a roofline of three training steps, beside Nsight Compute's.
+func BenchmarkRooflineOnNVIDIA(b *testing.B) {
+	if _, err := cuda.Init(); err != nil {
+		testenv.NoHardware(b, "cuda", err)
+	}
+	b.Setenv("WAVECOUNT_LIB", agenttest.Library(b))
+	timed := func(cmd *exec.Cmd) time.Duration {
+		cmd.Args = append(cmd.Args, gpuTool(b, "python3"), "testdata/presets/train.py")
+		began := time.Now()
+		out, err := cmd.CombinedOutput()
+		require.NoError(b, err, "%s", out)
+		return time.Since(began)
+	}
+	var ours, theirs time.Duration
+	for b.Loop() {
+		ours += timed(command(b, "stat", "--preset", "roofline"))
+		theirs += timed(exec.CommandContext(b.Context(), gpuTool(b, "ncu"), "--set", "roofline", "--clock-control", "none", "-o", filepath.Join(b.TempDir(), "ncu")))
+	}
+	b.ReportMetric(ours.Seconds()/float64(b.N), "wavecount-s/op")
+	b.ReportMetric(theirs.Seconds()/float64(b.N), "ncu-s/op")
+	b.ReportMetric(theirs.Seconds()/ours.Seconds(), "times-faster")
 }
 
 func checkRoofline(t *testing.T, got statResult) {
@@ -109,7 +138,7 @@ func checkRoofline(t *testing.T, got statResult) {
 	assert.InDelta(t, 90, copied.Percent, 10)
 }
 
-// compareNames wants a value for nearly all the names. Each must then be within 5% of Nsight Compute's
+// compareNames wants a value for every name. Each must then be within 5% of Nsight Compute's
 // or within the spread of its three runs, for the kernels that it is not mere noise for.
 func compareNames(t *testing.T, got statResult, names []string, program string) {
 	t.Helper()
@@ -123,18 +152,26 @@ func compareNames(t *testing.T, got statResult, names []string, program string) 
 		_, has := ours["copy"][name]
 		return has
 	})
-	assert.LessOrEqual(t, len(missing), 2, "%v\n%s", missing, got.notes())
+	assert.Empty(t, missing, got.notes())
 
 	// The links carry only chance traffic, and Nsight Compute has another name for nvprof's.
 	names = slices.DeleteFunc(names, func(name string) bool {
-		return name == "achieved_occupancy" || strings.HasPrefix(name, "pcie") || strings.HasPrefix(name, "nvl")
+		return name == "achieved_occupancy" || strings.HasPrefix(name, "pcie")
 	})
-	var runs []map[string]counts
+	// Nsight Compute usually repeats a kernel for its passes, and the kernel then finds its own data in
+	// the L2 cache. For the names that depend on that, it must rerun the program as stat does.
+	ofCache := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return !strings.HasPrefix(name, "dram__bytes") && name != "lts__t_sector_hit_rate.pct"
+	})
+	var repeated, rerun []map[string]counts
 	for range 3 {
-		runs = append(runs, nsightKernels(t, names, program))
+		repeated, rerun = append(repeated, nsightKernels(t, names, program)), append(rerun, nsightKernels(t, ofCache, "--replay-mode", "application", program))
 	}
 	for _, name := range names {
-		theirs, largest := map[string][]float64{}, 0.0
+		theirs, largest, runs := map[string][]float64{}, 0.0, repeated
+		if slices.Contains(ofCache, name) {
+			runs = rerun
+		}
 		for _, run := range runs {
 			for full, values := range run {
 				kernel, _, _ := strings.Cut(full, "(")

@@ -398,10 +398,17 @@ func TestStatCountsOnlyItsWindow(t *testing.T) {
 
 func TestProfileDemo(t *testing.T) {
 	dir := t.TempDir()
-	got := profileRig{}.json(t, 0, "--demo", "-o", dir)
+	var got profileResult
+	require.NoError(t, json.Unmarshal([]byte(profileRig{}.text(t, 0, "--json", "--demo", "-o", dir).stdout), &got))
 	for name, verdict := range map[string]string{"copy": "memory", "sine": "FP32", "chase": "latency"} {
 		assert.Equal(t, verdict, got.kernel(t, name).Profile.Verdict)
 	}
 	assert.Contains(t, wavecount(t, 0, "report", dir).stdout, "Kernels by GPU time")
 	assert.Contains(t, profileRig{}.text(t, cli.ExitUsage, "--demo", "true").stderr, "kernels of its own")
+
+	fitted, whole := wavecount(t, 0, "diff", "--width=100", dir, dir).stdout, wavecount(t, 0, "diff", dir, dir).stdout
+	assert.Regexp(t, `(?m)^ +bytes_read +~[\d.]+ MB +~[\d.]+ MB `, fitted)
+	assert.Regexp(t, `(?m)^ +DRAM % of peak +~[\d.]+ `, fitted)
+	assert.Regexp(t, `(?m)^ +bytes_read +~[\d,]{11} `, whole)
+	assert.NotContains(t, whole, "% of peak", "a script finds each counter under its name")
 }

@@ -26,11 +26,11 @@ import (
 var exactMetrics = []string{"sm__warps_launched.sum", "sm__ctas_launched.sum", "smsp__inst_executed.sum"}
 
 // gpuTool finds a program that only a machine with an NVIDIA GPU has.
-func gpuTool(t *testing.T, name string) string {
-	t.Helper()
+func gpuTool(tb testing.TB, name string) string {
+	tb.Helper()
 	path, err := exec.LookPath(name)
 	if err != nil {
-		testenv.NoHardware(t, "cuda", err)
+		testenv.NoHardware(tb, "cuda", err)
 	}
 	return path
 }

@@ -27,6 +27,7 @@ type Folders struct {
 	Regions []Change `json:"regions"`
 
 	before, after *side
+	counters      map[string]report.Counter // by name
 }
 
 // Change is one counter of the totals, of a kernel or of a region.
@@ -55,6 +56,10 @@ func CompareFolders(old, now *report.Report, o Options) (*Folders, error) {
 		return nil, err
 	}
 	d := &Folders{Outcome: newOutcome(o, now.NotWhole), Totals: []Change{}, Kernels: []Change{}, Regions: []Change{}, before: before, after: after}
+	d.counters = map[string]report.Counter{}
+	for _, c := range counters {
+		d.counters[c.Name] = c
+	}
 	var compared []report.Counter
 	for _, c := range slices.DeleteFunc(counters, func(c report.Counter) bool { return o.ignores(c.Name) }) {
 		total := Change{Counter: c.Name, Old: before.total(c), New: after.total(c), Exact: c.Deterministic}

@@ -15,7 +15,7 @@ const detailRows = 10
 func (d *Folders) Print(w io.Writer) error {
 	t := table.New("  ", table.Key(table.Right("counter")), table.Right("old", "new", "change", "rule"), table.Left("verdict"))
 	for _, c := range d.Totals {
-		t.Row(append(c.cells(), d.ruleText(c.Counter, c.Exact), string(c.Verdict))...)
+		t.Row(append(d.textCells(c), d.ruleText(c.Counter, c.Exact), string(c.Verdict))...)
 	}
 	_, err := fmt.Fprintf(w, "Totals\n%s%s%s\n%s\n", t.Fit(d.width), d.listChanges("Kernels", "kernel", d.Kernels), d.listChanges("Regions", "region", d.Regions), d.Conclusion())
 	return err
@@ -46,6 +46,21 @@ func (c *Change) cells() []string {
 	return []string{c.Counter, old, now, change}
 }
 
+// textCells returns a change's cells for the text. For a terminal, a profile's own percentages get
+// plain names, and estimates lose the digits that mean nothing. A count that was made keeps them all,
+// since a rise of one can fail the comparison.
+func (d *Folders) textCells(c Change) []string {
+	cells, counter := c.cells(), d.counters[c.Counter]
+	if d.width == 0 {
+		return cells
+	}
+	cells[0] = counter.Label()
+	if counter.Additive && c.Counter != report.ByTime && c.Old.Estimated && c.New.Estimated {
+		cells[1], cells[2] = c.Old.Readable(counter.Unit), c.New.Readable(counter.Unit)
+	}
+	return cells
+}
+
 func (d *Folders) listChanges(what, nameHeading string, all []Change) string {
 	if len(all) == 0 {
 		return ""
@@ -62,7 +77,7 @@ func (d *Folders) listChanges(what, nameHeading string, all []Change) string {
 	}
 	short, shown := report.ShortNames(names), len(listed)
 	for _, c := range listed {
-		t.Row(append(c.cells(), short[c.Name])...)
+		t.Row(append(d.textCells(c), short[c.Name])...)
 	}
 	title := "\n" + what + " that changed"
 	if shown < len(all) {

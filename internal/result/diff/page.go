@@ -98,7 +98,7 @@ func (d *Folders) Page(oldName, newName string) *page.Page {
 
 	totals := &page.Table{Noun: "counters", Columns: slices.Concat(page.Texts("counter"), page.Numbers("before", "after", "change"), page.Texts("rule", "verdict"))}
 	for _, c := range d.Totals {
-		totals.Add(slices.Concat([]page.Cell{page.Text(c.Counter)}, sideBySide(report.FigureCell(c.Old, units[c.Counter]), report.FigureCell(c.New, units[c.Counter])),
+		totals.Add(slices.Concat([]page.Cell{page.Text(d.counters[c.Counter].Label())}, sideBySide(report.FigureCell(c.Old, units[c.Counter]), report.FigureCell(c.New, units[c.Counter])),
 			[]page.Cell{changeCell(c.Old, c.New), page.Text(d.ruleText(c.Counter, c.Exact)), d.verdictCell(c.Counter, c.Verdict)})...)
 	}
 	names := report.PageNames(d.after.Report, d.before.Report)

@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/wavecount/wavecount/internal/core/number"
+	"github.com/wavecount/wavecount/internal/core/tracing"
 	"github.com/wavecount/wavecount/internal/text/table"
 )
 
@@ -211,3 +212,12 @@ func (p printer) profileRegions() string {
 		return paths
 	})
 }
+
+var roleLabels = map[tracing.Role]string{
+	tracing.DRAM: "DRAM % of peak", tracing.Cache: "cache % of peak", tracing.Occupancy: "occupancy %", tracing.Issue: "issue % of peak",
+	tracing.Tensor: "tensor % of peak", tracing.FP32: "FP32 % of peak", tracing.FP64: "FP64 % of peak", tracing.Integer: "integer % of peak",
+}
+
+// Label returns what a reader knows a counter by. That is its name, unless it is a percentage that a
+// profile chose itself, whose name the user has never typed.
+func (c Counter) Label() string { return cmp.Or(roleLabels[c.Role], c.Name) }
