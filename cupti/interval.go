@@ -16,13 +16,22 @@ const intervalVariable = "WAVECOUNT_CUDA_SAMPLE_INTERVAL"
 
 const (
 	shortestInterval = 100 * time.Microsecond // below it, decoding cannot keep up with any set
-	longestInterval  = 100 * time.Millisecond
+	longestInterval  = 250 * time.Millisecond
 	// fallbackInterval is for a GPU or a CUPTI on which requests do not work. It keeps reads quick.
 	fallbackInterval = 250 * time.Microsecond
 	// idleInterval is for sampling on request. The timer cannot be turned off, but it should fire
 	// rarely, because a request within a microsecond of it can spoil a sample. The low 32 bits of
 	// this value are large too, in case a chip keeps only those.
 	idleInterval = 1<<37 - 32*time.Nanosecond
+)
+
+const (
+	// usualDecodePeriod is short because dozens of busy counters can fill the buffer within a second,
+	// at any interval.
+	usualDecodePeriod = 100 * time.Millisecond
+	// rareDecodePeriod is for intervals above usualDecodePeriod, which a program chooses to save CPU
+	// time. A decode takes a millisecond or two even if it finds nothing.
+	rareDecodePeriod = 500 * time.Millisecond
 )
 
 // pace says when the GPU takes samples, and how much room there is for them.
@@ -43,10 +52,17 @@ func timerPace(interval time.Duration) pace {
 	// interval lasts. So a short interval gets a buffer that holds a second of such samples.
 	const smallestBuffer, widestSample = 64 << 20, 27 << 10
 	p := pace{interval: interval, bufferBytes: smallestBuffer, imageSamples: 256}
-	if interval < fallbackInterval {
+	switch {
+	case interval < fallbackInterval:
 		p.bufferBytes = widestSample * int(time.Second/interval)
+	case p.decodesRarely():
+		p.bufferBytes = 2 * smallestBuffer
 	}
 	return p
+}
+
+func (p pace) decodesRarely() bool {
+	return p.interval > usualDecodePeriod && p.interval <= longestInterval
 }
 
 // chosenPace returns the pace that the environment asks for.
@@ -68,11 +84,13 @@ func chosenPace() (pace, error) {
 }
 
 // decodeEvery returns how often the samples must be decoded when nobody reads. A Read has to decode
-// those that have piled up, so they are limited in number. They are limited in time too, because a
-// busy GPU can fill the buffer within a second at any interval.
+// those that have piled up, so they are limited in number.
 func (p pace) decodeEvery() time.Duration {
 	const mostWaiting = 80
-	return min(mostWaiting*p.interval, longestInterval)
+	if p.decodesRarely() {
+		return rareDecodePeriod
+	}
+	return min(mostWaiting*p.interval, usualDecodePeriod)
 }
 
 // pollEvery returns how often the core must poll. The core asks before we know whether requests

@@ -150,7 +150,7 @@ func (s *sampleStream) pollForReader(ctx context.Context) error {
 		// The last decode did not find the sample. The core's watchdog decides when a silent GPU
 		// has stalled. Until then the pause grows with the silence, so that waiting does not occupy
 		// a CPU.
-		due = max(due, s.decoded+min(max((s.decoded-s.sampled)/8, shortestInterval), longestInterval))
+		due = max(due, s.decoded+min(max((s.decoded-s.sampled)/8, shortestInterval), usualDecodePeriod))
 	}
 	if err := waitUntil(ctx, due); err != nil {
 		return err

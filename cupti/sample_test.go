@@ -30,7 +30,7 @@ func TestSampleInterval(t *testing.T) {
 			assert.ErrorContains(t, err, intervalVariable+" is "+strconv.Quote(bad))
 		}
 		_, stream := (&rig{t: t}).load(0)
-		for interval, rounds := range map[string]uint64{"100us": 500, "5ms": 20} {
+		for interval, rounds := range map[string]uint64{"100us": 500, "5ms": 20, "125ms": 3} {
 			t.Setenv(intervalVariable, interval)
 			r := open(t, counters.Sampling)
 			set := r.start()

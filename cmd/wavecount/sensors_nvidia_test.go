@@ -101,10 +101,9 @@ func TestSensorsOnNVIDIA(t *testing.T) {
 		t.Log(idle, busy)
 	})
 
-	var tensor, dram float64
+	var tensor, dram, fullFP32, idleFP32 float64
 	t.Run("beside the exporter", func(t *testing.T) {
 		s, l := startServe(t, nil, "serve", "--backend=cuda", "--device=0", "--dcgm"), startLoad(t, program)
-		began, cpuBefore := time.Now(), numbersIn(t, s.get("/metrics"), `(?m)^process_cpu_seconds_total (.*)$`)[0]
 		lib, err := counters.Open(t.Context(), counters.WithBackend("cuda"))
 		require.NoError(t, err)
 		defer lib.Close()
@@ -121,25 +120,29 @@ func TestSensorsOnNVIDIA(t *testing.T) {
 		assert.InEpsilon(t, joules, values[0].Float64(), 0.03)
 		assert.InDelta(t, 3.2, values[1].Float64(), 2.2)
 
-		l.run("copy 1.5", func() {
-			keepLoad(400 * time.Millisecond)
-			dram = s.activity("dram", func() { keepLoad(700 * time.Millisecond) })
-		})
-		cpu := numbersIn(t, s.get("/metrics"), `(?m)^process_cpu_seconds_total (.*)$`)[0] - cpuBefore
-		t.Logf("the exporter used %.2f%% of a core, with 6 scrapes in %v", 100*cpu/time.Since(began).Seconds(), time.Since(began))
+		during := func(kind, part string) (percent float64) {
+			l.run(kind+" 1.7", func() {
+				keepLoad(400 * time.Millisecond)
+				percent = s.activity(part, func() { keepLoad(700 * time.Millisecond) })
+			})
+			return percent
+		}
+		dram, fullFP32, idleFP32 = during("copy", "dram"), during("fp32", "fp32"), during("chain", "fp32")
 		assert.Contains(t, wavecount(t, cli.ExitOK, "stat", "true").stdout, fmt.Sprint("kill -USR1 ", s.cmd.Process.Pid))
 		s.terminate()
 	})
 
 	t.Run("Nsight Compute", func(t *testing.T) {
 		const ofDRAM, ofTensor = "dram__throughput.avg.pct_of_peak_sustained_elapsed", "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"
-		ncu := exec.CommandContext(t.Context(), gpuTool(t, "ncu"), "--clock-control", "none", "--launch-skip", "1", "--metrics", ofDRAM+","+ofTensor, program)
-		ncu.Stdin = strings.NewReader("copy 0\nmatmul 0\n")
+		const ofFP32 = "sm__inst_executed_pipe_fma.avg.pct_of_peak_sustained_elapsed"
+		ncu := exec.CommandContext(t.Context(), gpuTool(t, "ncu"), "--clock-control", "none", "--launch-skip", "1", "--metrics", ofDRAM+","+ofTensor+","+ofFP32, program)
+		ncu.Stdin = strings.NewReader("copy 0\nfp32 0\nchain 0\nmatmul 0\n")
 		out := finish(t, ncu).stdout
-		wantDRAM, wantTensor := numbersIn(t, out, ofDRAM+`\s+%\s+(\S+)`), numbersIn(t, out, ofTensor+`\s+%\s+(\S+)`)
-		t.Logf("DRAM %.1f%% and tensor %.1f%%; for the copy and the product, Nsight Compute has %v and %v", dram, tensor, wantDRAM, wantTensor)
-		assert.InDelta(t, wantDRAM[0], dram, 5)
-		assert.InDelta(t, wantTensor[len(wantTensor)-1], tensor, 5)
+		of := func(metric string) []float64 { return numbersIn(t, out, metric+`\s+%\s+(\S+)`) }
+		// The product comes last, since cuBLAS may launch more than one kernel for it.
+		want, got := []float64{of(ofDRAM)[0], of(ofFP32)[1], of(ofFP32)[2], of(ofTensor)[len(of(ofTensor))-1]}, []float64{dram, fullFP32, idleFP32, tensor}
+		t.Logf("DRAM, FP32, FP32 and tensor: %.1f, and by Nsight Compute %.1f", got, want)
+		assert.InDeltaSlice(t, want, got, 5)
 	})
 }
 

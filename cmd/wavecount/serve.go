@@ -31,11 +31,12 @@ const (
 	// sampleWatchdog is how long a GPU may give no sample before its counting is restarted.
 	sampleWatchdog = 30 * time.Second
 
-	// Where NVIDIA's driver cannot sample on request, it samples often, so that reads return
-	// quickly. That costs CPU time. A scrape can wait longer, so serve asks for a fixed, long
-	// interval.
-	cudaIntervalVariable = "WAVECOUNT_CUDA_SAMPLE_INTERVAL"
-	cudaInterval         = "10ms"
+	// NVIDIA's driver spends CPU time so that reads return quickly. A scrape can wait longer, so
+	// serve asks for a fixed, long interval. At that of the defaults the driver also decodes rarely,
+	// which a wide choice of events might overflow.
+	cudaIntervalVariable   = "WAVECOUNT_CUDA_SAMPLE_INTERVAL"
+	cudaIntervalOfDefaults = "125ms"
+	cudaIntervalOfChosen   = "10ms"
 )
 
 // serveCommand is the flags and the state of one run of serve.
@@ -122,7 +123,11 @@ func (s *serveCommand) run(cmd *cobra.Command) (err error) {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
 	defer s.listener.Close()
-	if err := os.Setenv(cudaIntervalVariable, cmp.Or(os.Getenv(cudaIntervalVariable), cudaInterval)); err != nil {
+	interval := cudaIntervalOfDefaults
+	if s.events != nil {
+		interval = cudaIntervalOfChosen
+	}
+	if err := os.Setenv(cudaIntervalVariable, cmp.Or(os.Getenv(cudaIntervalVariable), interval)); err != nil {
 		return err
 	}
 	session, err := s.flags.Open(cmd, counters.WithMode(counters.Sampling), counters.WithKeepWarm(0),

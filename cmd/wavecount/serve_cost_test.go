@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wavecount/wavecount/internal/kernels"
 	"github.com/wavecount/wavecount/internal/kernels/cudakernels"
 	"github.com/wavecount/wavecount/internal/testenv"
 )
@@ -17,33 +16,28 @@ import (
 // scrapePeriod is that of deploy/prometheus.yml.
 const scrapePeriod = 15 * time.Second
 
-// BenchmarkServeOnNVIDIA keeps an otherwise idle GPU busy, and scrapes the exporter once in each
+// BenchmarkServeOnNVIDIA keeps most units of an otherwise idle GPU busy, and scrapes the exporter once in each
 // iteration. Every scrape must have exactly the waves that have run. It reports what the exporter
 // costs, and how much it grew after the first third of the run.
 func BenchmarkServeOnNVIDIA(b *testing.B) {
-	runtime, err := cudakernels.NewRuntime(0)
+	work, err := cudakernels.NewMix(0)
 	if err != nil {
 		testenv.NoHardware(b, "cuda", err)
 	}
-	defer runtime.Close()
-	stream, err := runtime.NewStream()
-	require.NoError(b, err)
+	defer work.Close()
 	s := startServe(b, nil, "serve", "--backend=cuda", "--device=0", "--dcgm")
 	scrapes, launches := []string{s.get("/metrics")}, uint64(0)
 	series := func(scrape int, name string) float64 {
 		return numbersIn(b, scrapes[scrape], `(?m)^`+name+`(?:\{.*\})? (.*)$`)[0]
 	}
+	const batch = 100
 	for b.Loop() {
-		for began := time.Now(); time.Since(began) < scrapePeriod; {
-			for range 1000 {
-				require.NoError(b, stream.Launch(kernels.VecAdd))
-				launches++
-			}
-			require.NoError(b, stream.Synchronize())
+		for began := time.Now(); time.Since(began) < scrapePeriod; launches += batch {
+			require.NoError(b, work.Run(batch))
 		}
 		scrapes = append(scrapes, s.get("/metrics"))
 		last := len(scrapes) - 1
-		assert.InDelta(b, launches*runtime.WavesPerLaunch(), series(last, "wavecount_waves_total"), 0)
+		assert.InDelta(b, launches*work.WavesPerLaunch(), series(last, "wavecount_waves_total"), 0)
 		assert.Zero(b, series(last, "wavecount_gaps_total"))
 	}
 	s.terminate()

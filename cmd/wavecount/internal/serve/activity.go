@@ -25,12 +25,20 @@ const partSM = "sm"
 // first. The cache is left out, since decoding its many counters would double the exporter's cost.
 var exportedRoles = []tracing.Role{tracing.DRAM, tracing.Tensor, tracing.Occupancy, tracing.FP32, tracing.FP64}
 
+// cheaperNames are tried before a role's own. A unit of an NVIDIA GPU has room for four wide counters.
+// Given a fifth it makes them all narrow, and reports them each time that one is about to overflow.
+// Decoding those reports takes over a tenth of a core while the GPU is busy. On Hopper the FP32 pipe has
+// two halves, and counting both would be that fifth. This half does nothing but FP32.
+var cheaperNames = map[tracing.Role][]string{
+	tracing.FP32: {"TPC.TriageCompute.sm__inst_executed_pipe_fmalite_realtime.sum.pct_of_peak_sustained_elapsed"},
+}
+
 // activities returns the default ones of a device, each as a group of its own.
 func activities(overview []tracing.Choice) [][]quantity {
 	groups := [][]quantity{{{activityTotal, []string{"sm__cycles_active.sum.pct_of_peak_sustained_elapsed"}, []string{partSM}}}}
 	for _, role := range exportedRoles {
 		if i := slices.IndexFunc(overview, func(c tracing.Choice) bool { return c.Role == role }); i >= 0 {
-			groups = append(groups, []quantity{{activityTotal, overview[i].Names, []string{string(role)}}})
+			groups = append(groups, []quantity{{activityTotal, slices.Concat(cheaperNames[role], overview[i].Names), []string{string(role)}}})
 		}
 	}
 	return groups

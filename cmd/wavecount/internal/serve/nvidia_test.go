@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/counters"
+	"github.com/wavecount/wavecount/internal/core/tracing"
 	"github.com/wavecount/wavecount/internal/nvidia/metric"
 	"github.com/wavecount/wavecount/internal/nvidia/metric/metrictest"
 )
@@ -26,6 +27,9 @@ func TestAllTheDefaultsFitOnePassOnNVIDIAsChips(t *testing.T) {
 		require.NoError(t, err)
 		columns, leftOut := defaultColumns(lib, devices[0], metric.Overview)
 		assert.Empty(t, leftOut, chip)
+		if chip == "GH100" {
+			assert.Contains(t, eventsOf(columns), "cuda:::"+cheaperNames[tracing.FP32][0]+":device=0")
+		}
 		for _, rate := range dcgmRates {
 			assert.True(t, slices.ContainsFunc(columns, rate.top.exportedBy), "%s on %s", rate.desc, chip)
 		}

@@ -1,6 +1,7 @@
-// Steady loads for the tests of the sensors. Each line of input is "copy SECONDS" or "matmul SECONDS".
+// Steady loads for the tests of the sensors. Each line of input is "KIND SECONDS", where the kind is
+// copy, matmul, fp32 or chain.
 // After each load the program prints the joules that it took, which it reads from NVML by itself.
-// Between the copy's launches and the product's there are no gaps, so a whole GPU's activity is that
+// Between a load's launches there are no gaps, so a whole GPU's activity is that
 // of one launch.
 
 #include <cublas_v2.h>
@@ -33,6 +34,18 @@ __global__ void copy(const float4 *from, float4 *to) {
   to[i] = from[i];
 }
 
+// With several sums and many warps this fills the FP32 pipe. With one sum and a warp for each
+// scheduler, every instruction waits for the one before it, and the pipe is mostly idle.
+template <int kSums> __global__ void multiply(float *numbers) {
+  float sums[kSums], factor = numbers[0], total = 0;
+  for (int k = 0; k < kSums; k++) sums[k] = k + threadIdx.x;
+#pragma unroll 32
+  for (int i = 0; i < 1 << 18; i++)
+    for (float &sum : sums) sum = fmaf(sum, factor, factor);
+  for (float sum : sums) total += sum;
+  numbers[1 + threadIdx.x] = total;
+}
+
 // joules waits until NVML's total has taken in all that has run, and returns it.
 static double joules() {
   static void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
@@ -52,6 +65,8 @@ int main() {
   float4 *from, *to;
   __nv_bfloat16 *factors, *product;
   cublasHandle_t blas;
+  int processors;
+  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, 0), "finding the GPU's size");
   check(cudaMalloc(&from, kCopied * sizeof *from) || cudaMalloc(&to, kCopied * sizeof *to), "allocating");
   check(cudaMalloc(&factors, 2 * kSide * kSide * sizeof *factors) || cudaMalloc(&product, kSide * kSide * sizeof *product), "allocating");
   check(cublasCreate(&blas), "starting cuBLAS");
@@ -64,10 +79,10 @@ int main() {
     auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
     do {
       for (int i = 0; i < (seconds > 0 ? 20 : 1); i++) {
-        if (strcmp(kind, "copy") == 0) {
-          copy<<<kCopied / 256, 256>>>(from, to);
-          continue;
-        }
+        if (strcmp(kind, "copy") == 0) copy<<<kCopied / 256, 256>>>(from, to);
+        if (strcmp(kind, "fp32") == 0) multiply<4><<<processors, 512>>>(reinterpret_cast<float *>(to));
+        if (strcmp(kind, "chain") == 0) multiply<1><<<processors, 128>>>(reinterpret_cast<float *>(to));
+        if (strcmp(kind, "matmul") != 0) continue;
         check(cublasGemmEx(blas, CUBLAS_OP_T, CUBLAS_OP_N, kSide, kSide, kSide, &one, factors, CUDA_R_16BF, kSide, factors + kSide * kSide,
                            CUDA_R_16BF, kSide, &zero, product, CUDA_R_16BF, kSide, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
               "multiplying");
