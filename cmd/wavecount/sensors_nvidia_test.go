@@ -83,6 +83,15 @@ func (s served) activity(part string, meanwhile func()) float64 {
 	return 100 * (done[1] - done[0]) / (peak[1] - peak[0])
 }
 
+// activityUnder returns a part's percentage in the middle of a load.
+func (s served) activityUnder(l load, kind, part string) (percent float64) {
+	l.run(kind+" 1.7", func() {
+		keepLoad(400 * time.Millisecond)
+		percent = s.activity(part, func() { keepLoad(700 * time.Millisecond) })
+	})
+	return percent
+}
+
 // The GPU must be otherwise idle, and a large product of matrices must reach its power limit.
 func TestSensorsOnNVIDIA(t *testing.T) {
 	if _, err := cuda.Init(); err != nil {
@@ -101,7 +110,7 @@ func TestSensorsOnNVIDIA(t *testing.T) {
 		t.Log(idle, busy)
 	})
 
-	var tensor, dram, fullFP32, idleFP32 float64
+	var tensor, dram, fullFP32, idleFP32, fp64 float64
 	t.Run("beside the exporter", func(t *testing.T) {
 		s, l := startServe(t, nil, "serve", "--backend=cuda", "--device=0", "--dcgm"), startLoad(t, program)
 		lib, err := counters.Open(t.Context(), counters.WithBackend("cuda"))
@@ -120,28 +129,34 @@ func TestSensorsOnNVIDIA(t *testing.T) {
 		assert.InEpsilon(t, joules, values[0].Float64(), 0.03)
 		assert.InDelta(t, 3.2, values[1].Float64(), 2.2)
 
-		during := func(kind, part string) (percent float64) {
-			l.run(kind+" 1.7", func() {
-				keepLoad(400 * time.Millisecond)
-				percent = s.activity(part, func() { keepLoad(700 * time.Millisecond) })
-			})
-			return percent
-		}
-		dram, fullFP32, idleFP32 = during("copy", "dram"), during("fp32", "fp32"), during("chain", "fp32")
+		dram, fullFP32, idleFP32 = s.activityUnder(l, "copy", "dram"), s.activityUnder(l, "fp32", "fp32"), s.activityUnder(l, "chain", "fp32")
 		assert.Contains(t, wavecount(t, cli.ExitOK, "stat", "true").stdout, fmt.Sprint("kill -USR1 ", s.cmd.Process.Pid))
 		s.terminate()
 	})
 
+	t.Run("both pipes", func(t *testing.T) {
+		s, l := startServe(t, nil, "serve", "--backend=cuda", "--device=0", "--pipes=fp32,fp64"), startLoad(t, program)
+		fp64 = s.activityUnder(l, "fp64", "fp64")
+		assert.InDelta(t, fullFP32, s.activityUnder(l, "fp32", "fp32"), 2)
+		assert.InDelta(t, tensor, s.activityUnder(l, "matmul", "tensor"), 5)
+		assert.Zero(t, s.value("gaps_total", 0), "the narrow counters have overflowed the buffer")
+		s.terminate()
+	})
+
 	t.Run("Nsight Compute", func(t *testing.T) {
-		const ofDRAM, ofTensor = "dram__throughput.avg.pct_of_peak_sustained_elapsed", "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed"
-		const ofFP32 = "sm__inst_executed_pipe_fma.avg.pct_of_peak_sustained_elapsed"
-		ncu := exec.CommandContext(t.Context(), gpuTool(t, "ncu"), "--clock-control", "none", "--launch-skip", "1", "--metrics", ofDRAM+","+ofTensor+","+ofFP32, program)
-		ncu.Stdin = strings.NewReader("copy 0\nfp32 0\nchain 0\nmatmul 0\n")
+		metrics := []string{"dram__throughput", "sm__inst_executed_pipe_fma", "sm__pipe_fp64_cycles_active", "sm__pipe_tensor_cycles_active"}
+		const percent = ".avg.pct_of_peak_sustained_elapsed"
+		ncu := exec.CommandContext(t.Context(), gpuTool(t, "ncu"), "--clock-control", "none", "--launch-skip", "1", "--metrics", strings.Join(metrics, percent+",")+percent, program)
+		ncu.Stdin = strings.NewReader("copy 0\nfp32 0\nchain 0\nfp64 0\nmatmul 0\n")
 		out := finish(t, ncu).stdout
-		of := func(metric string) []float64 { return numbersIn(t, out, metric+`\s+%\s+(\S+)`) }
+		var byLaunch [][]float64
+		for _, metric := range metrics {
+			byLaunch = append(byLaunch, numbersIn(t, out, metric+percent+`\s+%\s+(\S+)`))
+		}
 		// The product comes last, since cuBLAS may launch more than one kernel for it.
-		want, got := []float64{of(ofDRAM)[0], of(ofFP32)[1], of(ofFP32)[2], of(ofTensor)[len(of(ofTensor))-1]}, []float64{dram, fullFP32, idleFP32, tensor}
-		t.Logf("DRAM, FP32, FP32 and tensor: %.1f, and by Nsight Compute %.1f", got, want)
+		want := []float64{byLaunch[0][0], byLaunch[1][1], byLaunch[1][2], byLaunch[2][3], byLaunch[3][len(byLaunch[3])-1]}
+		got := []float64{dram, fullFP32, idleFP32, fp64, tensor}
+		t.Logf("DRAM, FP32 twice, FP64 and tensor: %.1f, and by Nsight Compute %.1f", got, want)
 		assert.InDeltaSlice(t, want, got, 5)
 	})
 }

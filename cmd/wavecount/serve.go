@@ -21,6 +21,7 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/cli"
 	"github.com/wavecount/wavecount/internal/cli/backend"
+	"github.com/wavecount/wavecount/internal/core/tracing"
 	"github.com/wavecount/wavecount/internal/multi"
 )
 
@@ -44,6 +45,7 @@ type serveCommand struct {
 	flags      *cli.Flags
 	address    string
 	events     []string
+	pipeNames  []string
 	indexes    []int
 	checkEvery time.Duration
 	launches   uint
@@ -51,6 +53,7 @@ type serveCommand struct {
 	dcgm       bool
 	webConfig  string
 
+	pipes    []tracing.Role
 	log      *log.Logger
 	scheme   string
 	listener net.Listener
@@ -71,6 +74,7 @@ func newServe(flags *cli.Flags) *cobra.Command {
 	f := cmd.Flags()
 	f.StringVar(&s.address, "listen", "127.0.0.1:9477", "the `ADDR` to listen on, as host:port")
 	f.StringArrayVarP(&s.events, "events", "e", nil, "`EVENTS` to export instead of the defaults")
+	f.StringSliceVar(&s.pipeNames, "pipes", serve.DefaultPipes, "the `PIPES` among the defaults: fp32, fp64, or both at the cost of much more CPU time")
 	f.IntSliceVar(&s.indexes, "device", nil, "serve only the GPUs with these `INDEXES`")
 	f.DurationVar(&s.checkEvery, "check-every", 10*time.Second, "how often to check a GPU, or try again for its counters")
 	f.UintVar(&s.launches, "launch", 0, "run the known-answer kernel `N` times on each GPU, as a test")
@@ -80,7 +84,7 @@ func newServe(flags *cli.Flags) *cobra.Command {
 	return cmd
 }
 
-func (s *serveCommand) checkFlags() error {
+func (s *serveCommand) checkFlags(cmd *cobra.Command) error {
 	_, port, err := net.SplitHostPort(s.address)
 	if err == nil {
 		_, err = net.LookupPort("tcp", port)
@@ -94,14 +98,19 @@ func (s *serveCommand) checkFlags() error {
 		return errors.New("--check-every must be positive, as in 10s")
 	case s.events != nil && len(passes.Names(s.events)) == 0:
 		return errors.New("-e names no event")
+	case s.events != nil && cmd.Flags().Changed("pipes"):
+		return errors.New("--pipes chooses among the defaults, which -e replaces; give one of them")
 	default:
 		return nil
 	}
 }
 
 func (s *serveCommand) run(cmd *cobra.Command) (err error) {
-	if err := s.checkFlags(); err != nil {
+	if err := s.checkFlags(cmd); err != nil {
 		return cli.Usage(err)
+	}
+	if s.pipes, err = serve.ParsePipes(s.pipeNames); err != nil {
+		return cli.Usage(fmt.Errorf("--pipes: %w", err))
 	}
 	if s.scheme, err = serve.CheckWebConfig(s.webConfig); err != nil {
 		return cli.Usage(fmt.Errorf("--web-config %s: %w", s.webConfig, err))
@@ -156,7 +165,7 @@ func (s *serveCommand) newExporter(ctx context.Context, session *backend.Session
 		return nil, err
 	}
 	return serve.New(session.Library, serve.Config{
-		Devices: devices, Drivers: drivers, Events: events, Released: s.released, DCGM: s.dcgm, WebConfig: s.webConfig,
+		Devices: devices, Drivers: drivers, Events: events, Pipes: s.pipes, Released: s.released, DCGM: s.dcgm, WebConfig: s.webConfig,
 		ReadTimeout: scrapeWait, CheckEvery: s.checkEvery, Log: s.log,
 	})
 }

@@ -190,11 +190,13 @@ func TestServeRefuses(t *testing.T) {
 		"--mode=intercept":         "sampling mode",
 		"--events=VALUBusy":        "divide their rates",
 		"--events=,":               "names no event",
+		"--pipes=fp16":             "name fp32, fp64 or both",
 		"--device=1":               "no GPU has the index 1",
 		"--check-every=0":          "must be positive",
 	} {
 		assert.Contains(t, serve(cli.ExitUsage, arg), want)
 	}
+	assert.Contains(t, wavecount(t, cli.ExitUsage, "serve", "--pipes=fp64", "-e", "waves").stderr, "which -e replaces")
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer taken.Close()

@@ -2,8 +2,10 @@ package serve
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/core/formula"
@@ -23,22 +25,34 @@ const partSM = "sm"
 
 // exportedRoles are those of a profile's overview that are exported by default, the most useful
 // first. The cache is left out, since decoding its many counters would double the exporter's cost.
-var exportedRoles = []tracing.Role{tracing.DRAM, tracing.Tensor, tracing.Occupancy, tracing.FP32, tracing.FP64}
+var exportedRoles = []tracing.Role{tracing.DRAM, tracing.Tensor, tracing.Occupancy}
 
-// cheaperNames are tried before a role's own. A unit of an NVIDIA GPU has room for four wide counters.
-// Given a fifth it makes them all narrow, and reports them each time that one is about to overflow.
-// Decoding those reports takes over a tenth of a core while the GPU is busy. On Hopper the FP32 pipe has
-// two halves, and counting both would be that fifth. This half does nothing but FP32.
-var cheaperNames = map[tracing.Role][]string{
-	tracing.FP32: {"TPC.TriageCompute.sm__inst_executed_pipe_fmalite_realtime.sum.pct_of_peak_sustained_elapsed"},
+// DefaultPipes has only one of the two pipes for floating point. A unit of an NVIDIA GPU has room for
+// four wide counters, and on Hopper the second pipe would be a fifth. The unit then makes them all
+// narrow, and reports them whenever one is about to overflow. Decoding those reports takes about a
+// tenth of a core while the GPU is busy.
+var DefaultPipes = []string{string(tracing.FP32)}
+
+// ParsePipes returns the roles of the pipes that a user has named, each once.
+func ParsePipes(names []string) (pipes []tracing.Role, err error) {
+	for _, name := range names {
+		pipe := tracing.Role(strings.ToLower(name))
+		if pipe != tracing.FP32 && pipe != tracing.FP64 {
+			return nil, fmt.Errorf("%.40q is not a pipe; name fp32, fp64 or both", name)
+		}
+		if !slices.Contains(pipes, pipe) {
+			pipes = append(pipes, pipe)
+		}
+	}
+	return pipes, nil
 }
 
 // activities returns the default ones of a device, each as a group of its own.
-func activities(overview []tracing.Choice) [][]quantity {
+func activities(overview []tracing.Choice, pipes []tracing.Role) [][]quantity {
 	groups := [][]quantity{{{activityTotal, []string{"sm__cycles_active.sum.pct_of_peak_sustained_elapsed"}, []string{partSM}}}}
-	for _, role := range exportedRoles {
+	for _, role := range slices.Concat(exportedRoles, pipes) {
 		if i := slices.IndexFunc(overview, func(c tracing.Choice) bool { return c.Role == role }); i >= 0 {
-			groups = append(groups, []quantity{{activityTotal, slices.Concat(cheaperNames[role], overview[i].Names), []string{string(role)}}})
+			groups = append(groups, []quantity{{activityTotal, overview[i].Names, []string{string(role)}}})
 		}
 	}
 	return groups

@@ -13,6 +13,7 @@ import (
 	"github.com/wavecount/wavecount/counters/driver"
 	"github.com/wavecount/wavecount/internal/core/formula"
 	"github.com/wavecount/wavecount/internal/core/sensing"
+	"github.com/wavecount/wavecount/internal/core/tracing"
 )
 
 func TestAPercentageIsExportedWithItsPeak(t *testing.T) {
@@ -111,4 +112,17 @@ func TestExportersAreFoundByTheirCommandLines(t *testing.T) {
 		require.NoError(t, os.WriteFile(filepath.Join(proc, pid, "cmdline"), []byte(strings.ReplaceAll(line, " ", "\x00")), 0o600))
 	}
 	assert.Equal(t, []string{"10", "11"}, findExporters(proc))
+}
+
+func TestOnlyTheChosenPipesAreExported(t *testing.T) {
+	overview := []tracing.Choice{{Role: tracing.FP32}, {Role: tracing.FP64}, {Role: tracing.Tensor}}
+	for want, names := range map[string][]string{"sm tensor fp32": DefaultPipes, "sm tensor": nil, "sm tensor fp64 fp32": {"fp64", "FP32", "fp32"}} {
+		pipes, err := ParsePipes(names)
+		require.NoError(t, err)
+		var parts []string
+		for _, group := range activities(overview, pipes) {
+			parts = append(parts, group[0].labels...)
+		}
+		assert.Equal(t, strings.Fields(want), parts)
+	}
 }

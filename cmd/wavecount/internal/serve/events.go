@@ -11,7 +11,6 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/internal/core/tracing"
 	"github.com/wavecount/wavecount/internal/eventname"
 )
 
@@ -84,8 +83,8 @@ func eventsOf(columns []column) (events []string) {
 
 // defaultColumns takes each group of defaults, and then each activity, that fits in one pass with
 // those before it. It says why it left out the others.
-func defaultColumns(lib *counters.Library, d counters.Device, overview []tracing.Choice) (columns []column, leftOut []error) {
-	for _, group := range slices.Concat(defaults, activities(overview)) {
+func defaultColumns(lib *counters.Library, d counters.Device, activities [][]quantity) (columns []column, leftOut []error) {
+	for _, group := range slices.Concat(defaults, activities) {
 		more, err := addGroup(lib, d, slices.Clip(columns), group)
 		switch {
 		case errors.Is(err, errOtherVendor):

@@ -25,11 +25,8 @@ func TestAllTheDefaultsFitOnePassOnNVIDIAsChips(t *testing.T) {
 		require.NoError(t, err)
 		devices, err := lib.Devices(t.Context())
 		require.NoError(t, err)
-		columns, leftOut := defaultColumns(lib, devices[0], metric.Overview)
+		columns, leftOut := defaultColumns(lib, devices[0], activities(metric.Overview, []tracing.Role{tracing.FP32, tracing.FP64}))
 		assert.Empty(t, leftOut, chip)
-		if chip == "GH100" {
-			assert.Contains(t, eventsOf(columns), "cuda:::"+cheaperNames[tracing.FP32][0]+":device=0")
-		}
 		for _, rate := range dcgmRates {
 			assert.True(t, slices.ContainsFunc(columns, rate.top.exportedBy), "%s on %s", rate.desc, chip)
 		}

@@ -27,6 +27,8 @@ type Config struct {
 	Devices []counters.Device
 	// Events replace the defaults. One that names no device is counted on each.
 	Events []string
+	// Pipes are the pipes for floating point whose activity is among the defaults.
+	Pipes []tracing.Role
 	// Drivers holds the driver's own view of the Devices, by backend. A device that it lacks has no
 	// sensors, and fewer activities.
 	Drivers map[string][]driver.Device
@@ -194,7 +196,7 @@ func (d *device) chooseDefaults() {
 		traits, _ = sampler.Traits() // Only the overview is needed, and that is given even with an error.
 	}
 	var leftOut []error
-	d.columns, leftOut = defaultColumns(d.lib, d.info, traits.Overview)
+	d.columns, leftOut = defaultColumns(d.lib, d.info, activities(traits.Overview, d.config.Pipes))
 	if d.columns == nil {
 		d.info.Err = multi.Join(leftOut...)
 		return

@@ -1,5 +1,5 @@
 // Steady loads for the tests of the sensors. Each line of input is "KIND SECONDS", where the kind is
-// copy, matmul, fp32 or chain.
+// copy, matmul, fp32, fp64 or chain.
 // After each load the program prints the joules that it took, which it reads from NVML by itself.
 // Between a load's launches there are no gaps, so a whole GPU's activity is that
 // of one launch.
@@ -34,15 +34,15 @@ __global__ void copy(const float4 *from, float4 *to) {
   to[i] = from[i];
 }
 
-// With several sums and many warps this fills the FP32 pipe. With one sum and a warp for each
+// With several sums and many warps this fills its type's pipe. With one sum and a warp for each
 // scheduler, every instruction waits for the one before it, and the pipe is mostly idle.
-template <int kSums> __global__ void multiply(float *numbers) {
-  float sums[kSums], factor = numbers[0], total = 0;
+template <int kSums, typename Real> __global__ void multiply(Real *numbers) {
+  Real sums[kSums], factor = numbers[0], total = 0;
   for (int k = 0; k < kSums; k++) sums[k] = k + threadIdx.x;
 #pragma unroll 32
   for (int i = 0; i < 1 << 18; i++)
-    for (float &sum : sums) sum = fmaf(sum, factor, factor);
-  for (float sum : sums) total += sum;
+    for (Real &sum : sums) sum = fma(sum, factor, factor);
+  for (Real sum : sums) total += sum;
   numbers[1 + threadIdx.x] = total;
 }
 
@@ -81,6 +81,7 @@ int main() {
       for (int i = 0; i < (seconds > 0 ? 20 : 1); i++) {
         if (strcmp(kind, "copy") == 0) copy<<<kCopied / 256, 256>>>(from, to);
         if (strcmp(kind, "fp32") == 0) multiply<4><<<processors, 512>>>(reinterpret_cast<float *>(to));
+        if (strcmp(kind, "fp64") == 0) multiply<4><<<processors, 512>>>(reinterpret_cast<double *>(to));
         if (strcmp(kind, "chain") == 0) multiply<1><<<processors, 128>>>(reinterpret_cast<float *>(to));
         if (strcmp(kind, "matmul") != 0) continue;
         check(cublasGemmEx(blas, CUBLAS_OP_T, CUBLAS_OP_N, kSide, kSide, kSide, &one, factors, CUDA_R_16BF, kSide, factors + kSide * kSide,
