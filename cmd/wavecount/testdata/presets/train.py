@@ -1,5 +1,8 @@
-"""Trains two transformer blocks in bfloat16 for three steps, and then does one large product and
-one large copy. It imports little, since a measurement starts it once for each pass."""
+"""Trains two transformer blocks in bfloat16 for three steps, or as many as its argument says, and
+then does one large product and one large copy. It imports little, since a measurement starts it once
+for each pass."""
+import sys
+
 import torch
 import torch.nn.attention
 import torch.nn.functional as F
@@ -16,7 +19,7 @@ blocks = [[matrix(rows * WIDTH, columns * WIDTH).requires_grad_() for rows, colu
 weights = [w for block in blocks for w in block]
 inputs = matrix(BATCH, LENGTH, WIDTH)
 
-for _ in range(3):
+for _ in range(int(sys.argv[1]) if sys.argv[1:] else 3):
     x = inputs
     for qkv, out, up, down in blocks:
         q, k, v = F.linear(F.layer_norm(x, [WIDTH]), qkv).view(BATCH, LENGTH, 3, HEADS, -1).permute(2, 0, 3, 1, 4)
