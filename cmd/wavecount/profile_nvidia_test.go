@@ -68,13 +68,18 @@ func TestProfileOnNVIDIA(t *testing.T) {
 		assert.False(t, got.Incomplete, got.notes())
 		assert.Positive(t, got.kernel(t, "fusion").Time.Value)
 	})
+	t.Run("NCCL", func(t *testing.T) {
+		got := rig.json(t, 0, gpuTool(t, "python3"), "testdata/profile/nccl.py", filepath.Join(t.TempDir(), "rendezvous"))
+		assert.InDelta(t, 300, got.kernel(t, "::oneRankReduce<").Launches.Value, 0)
+		assert.Subset(t, got.regionLaunches(), counts{"ncclAllReduce": 300}, "the range of NCCL's set-up has ended")
+	})
 	t.Run("Triton's autotuner", func(t *testing.T) {
 		tune := []string{gpuTool(t, "python3"), "testdata/profile/autotune.py"}
 		alone, profiled := tunings(t, finish(t, exec.CommandContext(t.Context(), tune[0], tune[1:]...))), tunings(t, rig.json(t, 0, tune...).outcome)
 		for i, want := range alone {
 			t.Logf("alone %+v\nprofiled %+v", want, profiled[i])
-			// The autotuner's own runs differ among candidates that are as close as this.
-			assert.InEpsilon(t, want.Times[want.Choice], want.Times[profiled[i].Choice], 0.02, want.Kernel)
+			// Alone it also wavers between candidates that one of its runs finds 6% apart.
+			assert.InEpsilon(t, want.Times[want.Choice], want.Times[profiled[i].Choice], 0.08, want.Kernel)
 		}
 	})
 	t.Run("Nsight Compute", func(t *testing.T) {

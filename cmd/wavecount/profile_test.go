@@ -135,6 +135,7 @@ func TestProfileOnTheStandIn(t *testing.T) {
 		"known answers": r.knownAnswers, "the folder": r.folder, "windows": r.windows, "ranges": r.ranges, "endings": r.endings,
 		"a Go program": r.goProgram, "processes and GPUs": r.processes, "losses": r.losses, "without counters": r.withoutCounters,
 		"chosen events": r.chosenEvents, "bad usage": r.badUsage, "sanitizers": r.sanitizers, "the page": r.page,
+		"ranges with payloads": r.payloads,
 	} {
 		t.Run(name, test)
 	}
@@ -251,6 +252,15 @@ func (r profileRig) ranges(t *testing.T) {
 	deep := r.run(t, 0, "deep=3000 steps=1")
 	assert.Equal(t, stepLaunches(1), deep.launches())
 	assert.Len(t, deep.Regions, 1000)
+}
+
+func (r profileRig) payloads(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "payloads")
+	testenv.CC(t, "-isystem", filepath.Join(nvidiatest.Toolkits(t)[0], "include"), "-o", program, "testdata/profile/payloads.c", r.standIn, "-ldl")
+	got := r.json(t, 0, program)
+	assert.Equal(t, counts{"tiny": 5}, got.launches())
+	assert.Equal(t, counts{"pushed": 2, "pushed/[payload]": 1, "started": 1, "[payload]": 1}, got.regionLaunches())
+	assert.Equal(t, counts{"tiny": 2}, r.json(t, 0, "--range", "pushed", program).launches())
 }
 
 func (r profileRig) endings(t *testing.T) {

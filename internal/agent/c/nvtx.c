@@ -125,3 +125,41 @@ WAVECOUNT_EXPORT int InitializeInjectionNvtx2(const void *(*get_export_table)(ui
 	}
 	return 1;
 }
+
+// An extension of NVTX has functions that begin or end a range with a payload, which is data in a
+// layout of the program's own. A range may use them at one end only, as NCCL's do, and would otherwise
+// never end. We read no payload, so a range that begins with one has this name.
+static const char nvtx_payload_name[] = "[payload]";
+
+#define NVTX_ANY_PAYLOAD __attribute__((unused)) const void *payloads, __attribute__((unused)) size_t count
+
+static int nvtx_push_payload(const void *domain, NVTX_ANY_PAYLOAD) { return wavecount_push_range(domain, nvtx_payload_name); }
+static int nvtx_pop_payload(const void *domain, NVTX_ANY_PAYLOAD) { return wavecount_pop_range(domain); }
+static uint64_t nvtx_start_payload(NVTX_ANY_DOMAIN, NVTX_ANY_PAYLOAD) { return wavecount_start_range(nvtx_payload_name); }
+static void nvtx_end_payload(NVTX_ANY_DOMAIN, uint64_t handle, NVTX_ANY_PAYLOAD) { wavecount_end_range(handle); }
+
+// This is nvtxExtModuleSegment_t.
+struct nvtx_segment {
+	size_t id, count;
+	nvtx_function *functions;
+};
+
+// This is the beginning of nvtxExtModuleInfo_t.
+struct nvtx_extension {
+	uint16_t version, size, module, compatibility;
+	size_t segment_count;
+	struct nvtx_segment *segments;
+};
+
+// NVTX calls this at the first use of each extension. It ignores the calls that we leave out.
+WAVECOUNT_EXPORT int InitializeInjectionNvtxExtension(struct nvtx_extension *extension) {
+	enum { PAYLOAD_MODULE = 2, PUSH = 3, POP, START, END };
+	if (!wavecount_trace_request() || extension->module != PAYLOAD_MODULE || !extension->segment_count || extension->segments->count <= END)
+		return 0;
+	nvtx_function *functions = extension->segments->functions;
+	functions[PUSH] = (nvtx_function)nvtx_push_payload;
+	functions[POP] = (nvtx_function)nvtx_pop_payload;
+	functions[START] = (nvtx_function)nvtx_start_payload;
+	functions[END] = (nvtx_function)nvtx_end_payload;
+	return 1;
+}
