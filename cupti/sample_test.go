@@ -150,7 +150,6 @@ func busyWork(t *testing.T) (events []string, work func() uint64) {
 	mix, err := cudakernels.NewMix(0)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, mix.Close()) })
-	// The last two overflow within microseconds.
 	events = []string{"gpu:::waves", "lts__t_bytes.sum", "sm__pipe_tensor_cycles_active_realtime.sum", "sm__warps_active_realtime.sum"}
 	return events, func() uint64 {
 		const launches = 1500
