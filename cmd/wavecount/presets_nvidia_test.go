@@ -17,8 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/internal/agent/agenttest"
-	"github.com/wavecount/wavecount/internal/nvidia/cuda"
-	"github.com/wavecount/wavecount/internal/testenv"
 )
 
 // These are the operations of one launch of each kernel of testdata/presets/kernels.cu.
@@ -42,12 +40,8 @@ func (r statResult) placed(t *testing.T, name string) placedKernel {
 }
 
 func TestPresetsOnNVIDIA(t *testing.T) {
-	if _, err := cuda.Init(); err != nil {
-		testenv.NoHardware(t, "cuda", err)
-	}
-	rig, program := statRig{"WAVECOUNT_LIB=" + agenttest.Library(t)}, filepath.Join(t.TempDir(), "kernels")
-	built := finish(t, exec.CommandContext(t.Context(), gpuTool(t, "nvcc"), "-O2", "-arch=native", "-o", program, "testdata/presets/kernels.cu"))
-	require.Zero(t, built.code, built.stderr)
+	needNVIDIA(t)
+	rig, program := statRig{"WAVECOUNT_LIB=" + agenttest.Library(t)}, buildCUDA(t, "testdata/presets/kernels.cu")
 
 	t.Run("names and roofline", func(t *testing.T) {
 		text, err := os.ReadFile("testdata/presets/names.txt")
@@ -101,9 +95,7 @@ func TestPresetsOnNVIDIA(t *testing.T) {
 
 // BenchmarkRooflineOnNVIDIA times the way to a roofline of three training steps, beside Nsight Compute's.
 func BenchmarkRooflineOnNVIDIA(b *testing.B) {
-	if _, err := cuda.Init(); err != nil {
-		testenv.NoHardware(b, "cuda", err)
-	}
+	needNVIDIA(b)
 	b.Setenv("WAVECOUNT_LIB", agenttest.Library(b))
 	timed := func(cmd *exec.Cmd) time.Duration {
 		cmd.Args = append(cmd.Args, gpuTool(b, "python3"), "testdata/presets/train.py")

@@ -18,21 +18,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/internal/agent/agenttest"
-	"github.com/wavecount/wavecount/internal/nvidia/cuda"
-	"github.com/wavecount/wavecount/internal/testenv"
 	"github.com/wavecount/wavecount/internal/text/demangle"
 )
 
 const trainScript = "testdata/profile/train.py"
 
 func TestProfileOnNVIDIA(t *testing.T) {
-	if _, err := cuda.Init(); err != nil {
-		testenv.NoHardware(t, "cuda", err)
-	}
+	needNVIDIA(t)
 	var rig profileRig
-	limits := filepath.Join(t.TempDir(), "limits")
-	built := finish(t, exec.CommandContext(t.Context(), gpuTool(t, "nvcc"), "-O2", "-arch=native", "-o", limits, "testdata/profile/limits.cu", "-lcublas", "-ldl"))
-	require.Zero(t, built.code, built.stderr)
+	limits := buildCUDA(t, "testdata/profile/limits.cu", "-lcublas", "-ldl")
 
 	t.Run("verdicts of short work after a long start", func(t *testing.T) {
 		got := rig.json(t, 0, limits, "late")

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -19,8 +18,6 @@ import (
 
 	"github.com/wavecount/wavecount/counters"
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/nvidia/cuda"
-	"github.com/wavecount/wavecount/internal/testenv"
 )
 
 // load is a running testdata/sensors/load.cu.
@@ -94,12 +91,8 @@ func (s served) activityUnder(l load, kind, part string) (percent float64) {
 
 // The GPU must be otherwise idle, and a large product of matrices must reach its power limit.
 func TestSensorsOnNVIDIA(t *testing.T) {
-	if _, err := cuda.Init(); err != nil {
-		testenv.NoHardware(t, "cuda", err)
-	}
-	program := filepath.Join(t.TempDir(), "load")
-	built := finish(t, exec.CommandContext(t.Context(), gpuTool(t, "nvcc"), "-O2", "-arch=native", "-o", program, "testdata/sensors/load.cu", "-lcublas", "-ldl"))
-	require.Zero(t, built.code, built.stderr)
+	needNVIDIA(t)
+	program := buildCUDA(t, "testdata/sensors/load.cu", "-lcublas", "-ldl")
 
 	t.Run("stat", func(t *testing.T) {
 		idle := wavecount(t, cli.ExitOK, "stat", "sleep", "1").stdout

@@ -35,16 +35,29 @@ func gpuTool(tb testing.TB, name string) string {
 	return path
 }
 
-func TestStatOnNVIDIA(t *testing.T) {
+// needNVIDIA ends a test on a machine without an NVIDIA GPU.
+func needNVIDIA(tb testing.TB) {
+	tb.Helper()
 	if _, err := cuda.Init(); err != nil {
-		testenv.NoHardware(t, "cuda", err)
+		testenv.NoHardware(tb, "cuda", err)
 	}
+}
+
+// buildCUDA compiles a program for this machine's GPU, and returns its path.
+func buildCUDA(t *testing.T, source string, flags ...string) string {
+	t.Helper()
+	program := filepath.Join(t.TempDir(), strings.TrimSuffix(filepath.Base(source), ".cu"))
+	built := finish(t, exec.CommandContext(t.Context(), gpuTool(t, "nvcc"), append([]string{"-O2", "-arch=native", "-o", program, source}, flags...)...))
+	require.Zero(t, built.code, built.stderr)
+	return program
+}
+
+func TestStatOnNVIDIA(t *testing.T) {
+	needNVIDIA(t)
 	rig := statRig{"WAVECOUNT_LIB=" + agenttest.Library(t)}
 
 	t.Run("CUDA", func(t *testing.T) {
-		program := filepath.Join(t.TempDir(), "program")
-		built := finish(t, exec.CommandContext(t.Context(), gpuTool(t, "nvcc"), "-O2", "-arch=native", "-o", program, "testdata/stat/program.cu"))
-		require.Zero(t, built.code, built.stderr)
+		program := buildCUDA(t, "testdata/stat/program.cu")
 		agreeWithNsight(t, rig, program, "20")
 
 		want := map[string]float64{"gpu:::waves:device=0": 22 * 2048}
@@ -75,9 +88,7 @@ func TestStatOnNVIDIA(t *testing.T) {
 }
 
 func TestHostileProgramsOnNVIDIA(t *testing.T) {
-	if _, err := cuda.Init(); err != nil {
-		testenv.NoHardware(t, "cuda", err)
-	}
+	needNVIDIA(t)
 	maps, err := os.ReadFile("/proc/self/maps")
 	require.NoError(t, err)
 	r := hostileRig{

@@ -3,31 +3,19 @@
 package main
 
 import (
-	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/wavecount/wavecount/internal/agent/agenttest"
 	"github.com/wavecount/wavecount/internal/cli"
-	"github.com/wavecount/wavecount/internal/nvidia/cuda"
-	"github.com/wavecount/wavecount/internal/testenv"
 )
 
 // This takes the steps of docs/tutorial.md, and checks what its text concludes from each.
 func TestTutorialOnNVIDIA(t *testing.T) {
-	if _, err := cuda.Init(); err != nil {
-		testenv.NoHardware(t, "cuda", err)
-	}
-	build := func(flags ...string) string {
-		program := filepath.Join(t.TempDir(), "blur")
-		built := finish(t, exec.CommandContext(t.Context(), gpuTool(t, "nvcc"), append(flags, "-O2", "-arch=native", "-o", program, "../../examples/blur/blur.cu")...))
-		require.Zero(t, built.code, built.stderr)
-		return program
-	}
-	slow, mended, before, after := build(), build("-DTILED"), t.TempDir(), t.TempDir()
+	needNVIDIA(t)
+	const source = "../../examples/blur/blur.cu"
+	slow, mended, before, after := buildCUDA(t, source), buildCUDA(t, source, "-DTILED"), t.TempDir(), t.TempDir()
 
 	first := profileRig{}.json(t, 0, "-o", before, slow)
 	assert.Contains(t, first.Kernels[0].Name, "transpose")
