@@ -101,7 +101,7 @@ func (r *Report) limitsPlot(names map[string]string) page.Plot {
 				Share: page.Number(k.Time.Size() / whole), Tone: lookOf(p.Verdict).tone,
 				Remarks: []string{
 					fmt.Sprintf("%s, %s of the time: %s", FormatTime(k.Time.Value), percent(k.Time.Size(), whole), p.Verdict),
-					fmt.Sprintf("DRAM %s, %s %s", withError(p.DRAM, "%"), p.BusiestPipe, withError(p.Pipe, "%")),
+					fmt.Sprintf("DRAM %s, %s %s", withError(p.DRAM, "%"), cmp.Or(p.BusiestPipe, "pipes"), withError(p.Pipe, "%")),
 				},
 			})
 		}

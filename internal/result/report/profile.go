@@ -60,7 +60,7 @@ type Limits struct {
 	// Bandwidth is the bytes per second that were read from DRAM and written to it.
 	Bandwidth Figure `json:"dram_bytes_per_second,omitzero"`
 	// These three are percentages of the hardware's peak. Pipe is that of the pipe named
-	// BusiestPipe.
+	// BusiestPipe, which is empty if no pipe worked at all.
 	DRAM        Figure `json:"dram_percent,omitzero"`
 	Pipe        Figure `json:"pipe_percent,omitzero"`
 	Occupancy   Figure `json:"occupancy_percent,omitzero"`
@@ -216,6 +216,9 @@ func (r *Report) finishEstimates(e *estimates, values map[string]Figure) Limits 
 	// it.
 	if issue := r.withRole(values, tracing.Issue); issue.Counted() && l.Pipe.Size() < limitingPercent && issue.Size() > 1.25*l.Pipe.Size() {
 		l.Pipe, l.BusiestPipe = issue, issueName
+	}
+	if l.Pipe.Size() == 0 {
+		l.BusiestPipe = ""
 	}
 	return l
 }

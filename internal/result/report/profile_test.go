@@ -66,6 +66,13 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
+func TestNoPipeIsTheBusiestIfNoneWorked(t *testing.T) {
+	memset := profiled("[memset]", result.KernelProfile{Transfer: true}, figures{tracing.DRAM: 20})
+	p := New(&result.Folder{Summaries: []result.Summary{profileOf(memset)}}).Kernels[0].Profile
+	assert.Empty(t, p.BusiestPipe)
+	assert.True(t, p.Pipe.Counted())
+}
+
 func TestAProcessWithoutCountersDoesNotLowerTheBandwidth(t *testing.T) {
 	with := profileOf(profiled("k", result.KernelProfile{}, figures{tracing.BytesRead: 2e12, tracing.BytesWritten: 1e12, tracing.DRAM: 90}))
 	k := New(&result.Folder{Summaries: []result.Summary{with, with, profileOf(profiled("k", result.KernelProfile{}, nil))}}).Kernels[0]
