@@ -66,6 +66,7 @@ func TestProfileOnNVIDIA(t *testing.T) {
 		got := rig.json(t, 0, gpuTool(t, "python3"), "testdata/profile/nccl.py", filepath.Join(t.TempDir(), "rendezvous"))
 		assert.InDelta(t, 300, got.kernel(t, "::oneRankReduce<").Launches.Value, 0)
 		assert.Subset(t, got.regionLaunches(), counts{"ncclAllReduce": 300}, "the range of NCCL's set-up has ended")
+		checkFit(t, got)
 	})
 	t.Run("Triton's autotuner", func(t *testing.T) {
 		tune := []string{gpuTool(t, "python3"), "testdata/profile/autotune.py"}
@@ -81,10 +82,22 @@ func TestProfileOnNVIDIA(t *testing.T) {
 		truth := nsightStep(t, python)
 		for name, words := range map[string][]string{"eager": {"120"}, "graph": {"120", "graph"}} {
 			t.Run(name, func(t *testing.T) {
-				compareWithNsight(t, rig.json(t, 0, append([]string{"--range", "step", python, trainScript}, words...)...), 120, truth)
+				got := rig.json(t, 0, append([]string{"--range", "step", python, trainScript}, words...)...)
+				compareWithNsight(t, got, 120, truth)
+				checkFit(t, got)
 			})
 		}
 	})
+}
+
+// checkFit makes sure that the check of the waves was made, and that it does not call the fit poor.
+func checkFit(t *testing.T, got profileResult) {
+	t.Helper()
+	require.Len(t, got.Sections.GPUs, 1)
+	waveError := got.Sections.GPUs[0].WaveError
+	require.NotNil(t, waveError, got.notes())
+	t.Logf("the waves are %.1f%% off", 100**waveError)
+	assert.Less(t, *waveError, 0.1)
 }
 
 // tuning is a line that testdata/profile/autotune.py prints.

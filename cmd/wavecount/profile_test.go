@@ -54,8 +54,9 @@ type profileResult struct {
 	}
 	Sections struct {
 		GPUs []struct {
-			Device int
-			Busy   float64 `json:"busy_ns"`
+			Device    int
+			Busy      float64  `json:"busy_ns"`
+			WaveError *float64 `json:"wave_error"`
 		}
 	}
 

@@ -275,33 +275,27 @@ func (p *Process) summarizeGPU(u *usage) {
 	}
 }
 
-// waveError compares the fitted waves with those of the grids, and returns the difference for the
-// median kernel by time. It returns nil if there is nothing to compare.
+// waveError adds up by how much each group's fitted waves differ from those of its grids, and returns
+// that as a share of all their waves. It returns nil if there is nothing to compare.
+//
+// No group is judged by its own waves alone. A long kernel may have so few that a fraction of a
+// microsecond of its neighbour doubles them, however good the fit is.
 func (s *Session) waveError(g *gpu) *float64 {
-	type check struct {
-		difference float64
-		time       time.Duration
-	}
-	var checks []check
-	var total time.Duration
+	var difference, total float64
 	for _, p := range s.processes {
 		for _, u := range p.usages {
 			for _, k := range u.kernels {
 				for _, group := range k.groups {
 					if u.gpu == g && g.checks.Waves >= 0 && group.waves > 0 && g.found.Groups[group.id].Counts != nil {
-						found := g.found.Groups[group.id]
-						checks = append(checks, check{math.Abs(found.Counts[g.checks.Waves]/float64(group.waves) - 1), found.Time})
-						total += found.Time
+						difference += math.Abs(g.found.Groups[group.id].Counts[g.checks.Waves] - float64(group.waves))
+						total += float64(group.waves)
 					}
 				}
 			}
 		}
 	}
-	slices.SortFunc(checks, func(a, b check) int { return cmp.Compare(a.difference, b.difference) })
-	for _, c := range checks {
-		if total -= 2 * c.time; total <= 0 {
-			return &c.difference
-		}
+	if total == 0 {
+		return nil
 	}
-	return nil
+	return new(difference / total)
 }

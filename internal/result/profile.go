@@ -32,8 +32,8 @@ type GPUProfile struct {
 	// aside because the GPU also did work that the trace lacks.
 	Sampled time.Duration `json:"sampled_ns"`
 	Shared  time.Duration `json:"shared_ns"`
-	// WaveError checks the fit. It is by how much the fitted waves differ from those that the grids
-	// imply, as a share, for the median kernel by time. It is nil if there was nothing to check.
+	// WaveError checks the fit. It adds up by how much each kernel's fitted waves differ from those
+	// that its grids imply, as a share of all the waves. It is nil if there was nothing to check.
 	WaveError *float64 `json:"wave_error,omitempty"`
 }
 
