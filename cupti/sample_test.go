@@ -150,7 +150,11 @@ func busyWork(t *testing.T) (events []string, work func() uint64) {
 	mix, err := cudakernels.NewMix(0)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, mix.Close()) })
-	events = []string{"gpu:::waves", "lts__t_bytes.sum", "sm__pipe_tensor_cycles_active_realtime.sum", "sm__warps_active_realtime.sum"}
+	// So many signals of one unit make its counters narrow on Hopper, and they then overflow often.
+	events = []string{
+		"gpu:::waves", "lts__t_bytes.sum", "sm__pipe_tensor_cycles_active_realtime.sum", "sm__warps_active_realtime.sum",
+		"TPC.TriageCompute.sm__inst_executed_pipe_fma_realtime.sum", "TPC.TriageCompute.sm__pipe_fp64_cycles_active_realtime.sum",
+	}
 	return events, func() uint64 {
 		const launches = 1500
 		assert.NoError(t, mix.Run(launches))
