@@ -278,10 +278,8 @@ func (j *Join) estimate() []Estimate {
 		if g.samples < fewestSamples || g.blurred > g.sampled {
 			continue
 		}
-		t, scale := j.sums.ofGroup(Group(i)), float64(g.time)/float64(g.sampled)
-		// A launch that took longer is taken to have done more. It may instead have done the same
-		// work more slowly, and the error covers that too.
-		unevenness := math.Abs(float64(g.launches)/g.sampledLaunches/scale - 1)
+		t := j.sums.ofGroup(Group(i))
+		scale, unevenness := g.scale()
 		// The ends of a launch that blurred samples hide may count nothing, or twice as fast.
 		unseen := float64(g.blurred) / float64(g.blurred+g.sampled)
 		for c := range j.counters.Count {

@@ -5,7 +5,8 @@
 // Launches and samples arrive late and out of step, so both wait until the other is complete for
 // the same time. The samples are then taken a stretch at a time. Their clock is aligned with that
 // of the launches, and a stretch that holds work which the trace lacks is set aside (align.go). The
-// others are added up, and at the end a rate is fitted to each kernel (fit.go).
+// others are added up, and at the end a rate is fitted to each kernel (fit.go). Its counts are then
+// scaled up to the launches that were not sampled (sizes.go).
 package join
 
 import (
@@ -41,6 +42,8 @@ type Launch struct {
 	Launched, Start, End tracing.Time
 	// Waves is how many waves the grid implies.
 	Waves uint64
+
+	size int // its place among the group's sizes
 }
 
 // Traits describe a group.
@@ -58,10 +61,10 @@ type group struct {
 	Traits
 	launches         uint64
 	time, overlapped time.Duration
+	sizes            sizes
 	// These are of the samples that held it: the time in those that were set aside because the GPU
-	// did other work, and the time and the number of launches in those that were used.
+	// did other work, and the time in those that were used, and their number.
 	shared, sampled time.Duration
-	sampledLaunches float64
 	samples         int
 	// blurred is its time in the samples that were not used because they are blurred.
 	blurred time.Duration
@@ -149,6 +152,7 @@ func (j *Join) AddLaunch(l Launch) {
 	g := &j.groups[l.Group]
 	g.launches++
 	g.time += l.End.Sub(l.Start)
+	l.size = g.sizes.add(l.End.Sub(l.Start))
 	j.unordered = append(j.unordered, l)
 	if len(j.unordered) >= mostWaitingLaunches {
 		j.orderBefore(math.MaxInt64)
@@ -300,7 +304,7 @@ func (j *Join) useStretch(s *stretch) {
 			g, d := &j.groups[l.Group], overlap(l, from, to)
 			g.samples++
 			g.sampled += d
-			g.sampledLaunches += float64(d) / float64(l.End-l.Start)
+			g.sizes[l.size].sampled += float64(d) / float64(l.End-l.Start)
 			parts = appendPhases(parts, l, from, to)
 			if !g.Background {
 				free -= d

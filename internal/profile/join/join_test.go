@@ -307,6 +307,49 @@ func TestAKernelInTooFewSamplesHasNoCounts(t *testing.T) {
 	})
 }
 
+// stretched returns a kernel of the same group that takes some times as long, and counts some times as
+// much.
+func (m model) stretched(length, work float64) *model {
+	m.duration = time.Duration(length * float64(m.duration))
+	for c := range m.counts {
+		m.counts[c] = math.Round(work * m.counts[c])
+	}
+	return &m
+}
+
+// The first burst is the longest, so what changes after it is hardly sampled.
+func TestLaunchesThatChangeAfterTheyWereSampled(t *testing.T) {
+	for name, c := range map[string]struct{ length, work, tolerance float64 }{
+		"the GPU lowers its clock":     {length: 1.12, work: 1, tolerance: 0.005},
+		"the GPU raises its clock":     {length: 0.9, work: 1, tolerance: 0.005},
+		"the same grid has more work":  {length: 3, work: 3, tolerance: 0.005},
+		"the work grows only a little": {length: 1.1, work: 1.1, tolerance: 0.08},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachSeed(t, func(t *testing.T, w *world) {
+				w.loop(w.addKernels(4, 50*time.Microsecond, 200*time.Microsecond), 50*time.Millisecond, time.Microsecond)
+				var later []*model
+				for _, k := range w.kernels {
+					later = append(later, k.stretched(c.length, c.work))
+				}
+				w.loop(later, 150*time.Millisecond, time.Microsecond)
+				for _, s := range w.burst(origin, 4000) {
+					w.join.AddSample(s)
+				}
+				w.trace(w.runs)
+				found, truth := w.join.Finish(), map[Group]float64{}
+				for _, r := range w.runs {
+					truth[r.group] += r.counts[moved]
+				}
+				for g, want := range truth {
+					assert.InEpsilon(t, want, found.Groups[g].Counts[moved], c.tolerance)
+					assert.InDelta(t, want, found.Groups[g].Counts[moved], found.Groups[g].Errors[moved])
+				}
+			})
+		})
+	}
+}
+
 func TestTimeline(t *testing.T) {
 	j := New(Counters{Waves: -1, Instructions: -1})
 	in, outside := j.NewGroup(Traits{}), j.NewGroup(Traits{Outside: true})
