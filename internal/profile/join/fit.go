@@ -40,7 +40,7 @@ const (
 	phases
 
 	// edgeLength is how long the head and the tail are, unless the launch is very short.
-	edgeLength = 2 * time.Microsecond
+	edgeLength = 3 * time.Microsecond
 )
 
 func phaseOf(g Group, which int) phase { return phase(phases*int(g) + which) }
