@@ -56,6 +56,24 @@ func attribute(api *cuda.API, function, which uintptr) uint32 {
 	return 0
 }
 
+// loadLocked has CUDA load a kernel that is about to get its first row. CUDA would otherwise do so
+// within the launch, and the row would hold the DRAM traffic of that, which can be hundreds of
+// megabytes.
+func (s *session) loadLocked(l *hook.Launch) {
+	function, _ := l.Kernel()
+	if function == 0 || s.kernels.bySymbol[l.Symbol()] != nil {
+		return
+	}
+	// The handle may be a CUfunction or a CUkernel. If the kernel cannot be loaded, the launch
+	// tells the program so.
+	api := s.device.cuda
+	if api.Call("cuFuncLoad", function) != nil {
+		if inContext, err := api.Get("cuKernelGetFunction", function); err == nil {
+			_ = api.Call("cuFuncLoad", inContext)
+		}
+	}
+}
+
 // describeLocked describes the first launch of a range for [driver.Sink.Begin].
 func (s *session) describeLocked(l *hook.Launch, split driver.Flags) driver.Launch {
 	launch := driver.Launch{Layout: s.layout, Stage: driver.Held, Thread: l.Thread}

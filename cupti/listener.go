@@ -178,6 +178,9 @@ func (s *session) openForLocked(l *hook.Launch, split driver.Flags) error {
 	if err := s.switchToLocked(l.Context); err != nil {
 		return err
 	}
+	if split&driver.Rows != 0 {
+		s.loadLocked(l)
+	}
 	if r := s.open; r != nil && !r.stale {
 		sameThread := split&driver.Threads == 0 || r.thread == l.Thread
 		if r.ticket == 0 || r.split == split && split&driver.Rows == 0 && sameThread {

@@ -81,6 +81,15 @@ func TestPresetsOnNVIDIA(t *testing.T) {
 		busy := profileRig{}.json(t, 0, "-e", "gpu:::busy", program, "50").kernel(t, "loop64").Values["busy"]
 		assert.InDelta(t, 100, busy.Value, 5)
 	})
+	t.Run("loading a kernel is no part of its first row", func(t *testing.T) {
+		got := rig.json(t, 0, "-k", "-e", "gpu:::bytes_written", gpuTool(t, "python3"), "testdata/presets/train.py")
+		// Each launch writes its output, and may push some of its neighbour's out of the cache.
+		const launches, outputBytes = 12, 8 * 1024 * 1024 * 2
+		written := got.valuesOf(t, "vectorized_layer_norm_kernel")["bytes_written"]
+		t.Logf("%.0f MB", written/1e6)
+		assert.Positive(t, written)
+		assert.Less(t, written, 1.5*launches*outputBytes)
+	})
 	t.Run("PyTorch", func(t *testing.T) {
 		train := []string{gpuTool(t, "python3"), "testdata/presets/train.py"}
 		got := rig.json(t, 0, append([]string{"--preset", "roofline"}, train...)...)
