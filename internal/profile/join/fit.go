@@ -264,7 +264,7 @@ const (
 	spreadFactor = 2.4
 	// Counts are not spread evenly over a kernel, so this share of those that were divided is
 	// doubted.
-	doubtFactor = 0.2
+	doubtFactor = 0.3
 	// The launches that were not sampled may differ from the others by this much.
 	leastError = 0.01
 )
