@@ -22,7 +22,7 @@ type plannedKernel struct {
 }
 
 // waveErrorOf runs some kernels in turn for 30 ms, samples them every 10 us, and returns the check
-// of the fit. The trace's times are up to 400 ns wrong, as a GPU's are.
+// of the fit. The trace's times are up to 400 ns wrong.
 func waveErrorOf(t *testing.T, kernels ...plannedKernel) float64 {
 	t.Helper()
 	const length, interval, jitter = 30 * time.Millisecond, 10 * time.Microsecond, 400 * time.Nanosecond

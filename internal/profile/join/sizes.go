@@ -12,8 +12,8 @@ import (
 // to do the same work, and those of clearly different lengths to do work in proportion.
 
 const (
-	// Launches are of one size if neither is more than this many times as long as the other. A
-	// power limit changes the clock by less.
+	// Launches are of one size if neither is more than this many times as long as the other. In
+	// a training loop on an H200, the same launch varied by up to 13%.
 	sameSize = 1.2
 	// mostSizes bounds the memory. At that many, a launch is of the nearest size.
 	mostSizes = 16
