@@ -178,13 +178,21 @@ func TestFlickeringWorkNeverHurriesTheSampler(t *testing.T) {
 	}
 }
 
+// startUnsampled returns a session with one GPU and one process, for a caller that invents the
+// launches and the samples.
+func startUnsampled(tb testing.TB) (*Session, *gpu, *Process) {
+	tb.Helper()
+	s, err := Start(tb.Context(), Options{Backend: "emu", Devices: []driver.Device{openEmu(tb, emu.New())}, Dir: tb.TempDir(), ClaimLate: true})
+	require.NoError(tb, err)
+	g := s.gpus[0]
+	g.used = true // This keeps the counters from being claimed at the first launch.
+	return s, g, s.NewProcess(result.NewHeader(), result.NewName())
+}
+
 // feed gives a session launches of 20 us, of 100 kernels in turn, with samples of a twentieth of
 // the time. It returns the most heap that was in use after a collection.
 func feed(b *testing.B, launches int) (peak uint64) {
-	s, err := Start(b.Context(), Options{Backend: "emu", Devices: []driver.Device{openEmu(b, emu.New())}, Dir: b.TempDir(), ClaimLate: true})
-	require.NoError(b, err)
-	g, p := s.gpus[0], s.NewProcess(result.NewHeader(), result.NewName())
-	g.used = true // The samples come from here, so the counters are not claimed.
+	s, g, p := startUnsampled(b)
 	p.Region(1, 0, "step")
 	var names [100]string
 	for i := range names {

@@ -8,10 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/wavecount/wavecount/counters/driver"
-	"github.com/wavecount/wavecount/emu"
 	"github.com/wavecount/wavecount/internal/core/tracing"
-	"github.com/wavecount/wavecount/internal/result"
 )
 
 // plannedKernel is a kernel that launches its waves at an even rate.
@@ -26,10 +23,7 @@ type plannedKernel struct {
 func waveErrorOf(t *testing.T, kernels ...plannedKernel) float64 {
 	t.Helper()
 	const length, interval, jitter = 30 * time.Millisecond, 10 * time.Microsecond, 400 * time.Nanosecond
-	s, err := Start(t.Context(), Options{Backend: "emu", Devices: []driver.Device{openEmu(t, emu.New())}, Dir: t.TempDir(), ClaimLate: true})
-	require.NoError(t, err)
-	g, p := s.gpus[0], s.NewProcess(result.NewHeader(), result.NewName())
-	g.used = true // The samples come from here, so the counters are not claimed.
+	s, g, p := startUnsampled(t)
 
 	random, began := rand.New(rand.NewPCG(1, 2)), tracing.Now()
 	sampledWaves := make([]uint64, 2*length/interval)
